@@ -1,0 +1,27 @@
+cmake_minimum_required(VERSION 3.25)
+project(kiln VERSION 0.1.0 DESCRIPTION "A JIT kernel compiler for tensor expressions" LANGUAGES C CXX)
+
+option(KILN_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(KILN_WERROR "Treat warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+include(cmake/Layers.cmake)
+find_package(fmt REQUIRED)
+
+add_subdirectory(support)
+add_subdirectory(plan)
+add_subdirectory(ir)
+add_subdirectory(templates)
+add_subdirectory(codegen)
+add_subdirectory(compiler)
+
+if(KILN_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,25 @@
+# The warnings that all of kiln's own code is compiled with.
+function(kiln_warnings target)
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wshadow -Wno-missing-field-initializers
+                                           $<$<BOOL:${KILN_WERROR}>:-Werror>)
+endfunction()
+
+# kiln_layer(NAME LIBRARY...) makes the static library kiln_NAME from the sources in the current folder.
+function(kiln_layer name)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp *.h)
+  add_library(kiln_${name} STATIC ${sources})
+  set_target_properties(kiln_${name} PROPERTIES LINKER_LANGUAGE CXX)
+  target_include_directories(kiln_${name} PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+  target_compile_options(kiln_${name} PRIVATE -ffunction-sections -fdata-sections)
+  target_link_libraries(kiln_${name} PUBLIC ${ARGN})
+  kiln_warnings(kiln_${name})
+endfunction()
+
+# kiln_test(NAME LIBRARY...) makes the doctest program test_NAME from the sources in the current folder.
+function(kiln_test name)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  add_executable(test_${name} ${sources})
+  target_link_libraries(test_${name} PRIVATE kiln_test_main ${ARGN})
+  kiln_warnings(test_${name})
+  add_test(NAME ${name} COMMAND test_${name})
+endfunction()

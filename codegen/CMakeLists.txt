@@ -1,0 +1,1 @@
+kiln_layer(codegen kiln_ir)

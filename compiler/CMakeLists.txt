@@ -1,0 +1,2 @@
+add_subdirectory(language)
+add_subdirectory(passes)

@@ -1,0 +1,1 @@
+kiln_layer(language kiln_ir)

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/program.h"
+
+namespace kiln::language {
+
+/// What the caller says about one tensor. An input needs `dtype` and `shape`; an output's are inferred, and checked if
+/// given. The layout is row-major unless `order` or `strides` is given.
+struct TensorRequest {
+  std::optional<DType> dtype;
+  std::optional<std::vector<int64_t>> shape;
+  std::optional<std::vector<int>> order;
+  std::optional<std::vector<int64_t>> strides;
+  int64_t offset = 0;
+  std::string same_as;
+};
+
+/// One specialization of a `def`.
+struct Request {
+  std::string source;                            ///< May be empty. The library is always in scope behind it.
+  std::string file_name;                         ///< For messages.
+  std::string op;                                ///< Empty for the last `def` of `source`.
+  std::map<std::string, std::string> params;     ///< Each as kiln source: `2`, `[2, 1]`, `relu`, `v => v * v`.
+  std::map<std::string, TensorRequest> tensors;  ///< An optional input that is not here is absent.
+};
+
+/// Parses the source and binds shapes, types and parameters. Afterwards packs and calls are expanded, every conversion
+/// is explicit, and every access is proved in range. Otherwise the program is as written.
+ir::Program bind(const Request& request);
+
+}  // namespace kiln::language

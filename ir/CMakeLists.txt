@@ -1,0 +1,1 @@
+kiln_layer(ir kiln_plan)

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ir/program.h"
+
+namespace kiln::ir {
+
+/// `tensor[subscripts] = value`, where the subscripts reach every element exactly once. They use either the whole of
+/// the group's domain or, in a group of rows, only the variables that choose the row.
+struct Store {
+  TensorId tensor;
+  std::vector<Index> subscripts;
+  Expr value;
+};
+
+/// What one template computes. All that was fused is inlined in the stores' values, so they read only tensors that are
+/// in memory before the group starts, and what they share is a shared node. Any such group can be run by serial loops;
+/// fusion forms those that faster templates match:
+/// - No reduction.
+/// - Reductions over the same extents, whose results are used once each: they depend on the whole domain.
+/// - Rows: reductions that depend on one part of the domain, the row, and whose extents are those of the other part.
+///   One may be inside the term of another, if it does not use that one's variables.
+///
+/// Where a store overwrites an input, each element of it is read only for the same element, or for the same row.
+struct Group {
+  std::vector<Variable> domain;  ///< No extent is 0.
+  std::vector<Store> stores;
+  std::vector<std::string> notes;  ///< What was fused here and what was not, and why, in the user's names.
+};
+
+/// A program cut into groups, which run in order. An intermediate that no group stores takes no memory.
+struct FusedProgram {
+  Program program;
+  std::vector<Group> groups;
+};
+
+std::string to_string(const Group& group, const Program& program);
+
+}  // namespace kiln::ir

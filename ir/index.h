@@ -1,0 +1,167 @@
+#pragma once
+
+#include <compare>
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "kiln/error.hpp"
+#include "support/arithmetic.h"
+
+namespace kiln::ir {
+
+/// The integers from `low` to `high`, both included.
+struct Interval {
+  int64_t low = 0;
+  int64_t high = 0;
+
+  bool empty() const { return low > high; }
+  bool contains(Interval other) const { return other.empty() || (low <= other.low && other.high <= high); }
+  bool operator==(const Interval&) const = default;
+};
+
+/// An integer unknown with a known range: an index, a thread's number, a value read from data. Copies are the same
+/// variable; two made separately are different, whatever their names. They are ordered by age.
+class Variable {
+ public:
+  Variable(std::string name, Interval range);
+  /// Runs from 0 to `extent - 1`.
+  Variable(std::string name, int64_t extent) : Variable(std::move(name), Interval{0, extent - 1}) {}
+
+  const std::string& name() const { return data_->name; }
+  Interval range() const { return data_->range; }
+  int64_t extent() const { return data_->range.high - data_->range.low + 1; }
+  std::size_t hash() const { return data_->serial; }
+
+  bool operator==(const Variable& other) const { return data_ == other.data_; }
+  std::strong_ordering operator<=>(const Variable& other) const { return data_->serial <=> other.data_->serial; }
+
+ private:
+  struct Data {
+    std::string name;
+    Interval range;
+    std::size_t serial;
+  };
+  std::shared_ptr<const Data> data_;
+};
+
+class Index;
+struct AtomData;
+
+/// What an `Index` cannot break down further. Immutable, shared, and compared by structure.
+class Atom {
+ public:
+  enum class Kind : std::uint8_t { variable, quotient, remainder, minimum, maximum, product };
+
+  explicit Atom(std::shared_ptr<const AtomData> data) : data_(std::move(data)) {}
+
+  Kind kind() const;
+  const Variable& variable() const;  ///< Of a `variable`.
+  const Index& left() const;         ///< The first operand of any other kind.
+  const Index& right() const;        ///< The second: a constant above 1 in a `quotient` or a `remainder`.
+  Interval range() const;
+  bool uses(const Variable& variable) const;
+  std::size_t hash() const;
+
+  bool operator==(const Atom& other) const;
+  std::strong_ordering operator<=>(const Atom& other) const;
+
+ private:
+  std::shared_ptr<const AtomData> data_;
+};
+
+struct Term {
+  Atom atom;
+  int64_t coefficient;
+  bool operator==(const Term&) const = default;
+};
+
+/// Thrown when an `Index`, or a value that it can take, does not fit in 64 bits.
+class IndexOverflow : public UserError {
+ public:
+  IndexOverflow() : UserError("index arithmetic overflows 64 bits") {}
+};
+
+/// Replacements for variables, made all at once.
+using Substitution = std::vector<std::pair<Variable, Index>>;
+
+/// The one normal form of integer addressing: a constant plus a sum of coefficient × atom. Every operation simplifies,
+/// using the ranges of the variables; a variable with one possible value becomes that constant. A run-time size is a
+/// variable, and multiplies others through a `product` atom.
+class Index {
+ public:
+  Index(int64_t constant = 0) : constant_(constant) {}  // NOLINT(google-explicit-constructor)
+  Index(const Variable& variable);                      // NOLINT(google-explicit-constructor)
+  /// The sum of the terms, in any order, and the constant.
+  static Index sum(std::vector<Term> terms, int64_t constant = 0);
+
+  std::span<const Term> terms() const { return terms_; }  ///< Sorted by atom. No coefficient is 0.
+  int64_t constant() const { return constant_; }
+  std::optional<int64_t> as_constant() const { return terms_.empty() ? std::optional(constant_) : std::nullopt; }
+  std::optional<Variable> as_variable() const;
+
+  Interval range() const;  ///< Contains every value that it can take.
+  bool uses(const Variable& variable) const;
+  std::vector<Variable> variables() const;  ///< Sorted.
+  /// Its change for a step of 1 in `variable`, which may be 0; nothing if `variable` is inside a larger atom.
+  std::optional<int64_t> coefficient(const Variable& variable) const;
+  /// Rebuilds and simplifies it. A replacement may leave the range of its variable, as under a mask.
+  Index substitute(const Substitution& substitution) const;
+
+  std::size_t hash() const;
+  bool operator==(const Index&) const = default;
+
+ private:
+  std::vector<Term> terms_;
+  int64_t constant_ = 0;
+};
+
+Index operator+(const Index& a, const Index& b);
+Index operator-(const Index& a, const Index& b);
+Index operator-(const Index& a);
+Index operator*(const Index& a, const Index& b);
+/// Rounds down. The divisor is positive.
+Index operator/(const Index& a, int64_t divisor);
+/// From 0 to `divisor - 1`. It is a constant wherever congruences show that, which answers questions of alignment.
+Index operator%(const Index& a, int64_t divisor);
+Index min(const Index& a, const Index& b);
+Index max(const Index& a, const Index& b);
+
+/// As kiln source: `2 * i + (o + 1) // 2 - 1`.
+std::string to_string(const Index& index);
+
+/// `index >= 0` or `index == 0`, in lowest terms, so that tests with the same meaning mostly compare equal:
+/// `4 * t - 3 >= 0` and `4 * t - 1 >= 0` are both `t - 1 >= 0`.
+class Condition {
+ public:
+  static Condition non_negative(const Index& index);
+  static Condition zero(const Index& index);
+  static Condition less(const Index& a, const Index& b) { return non_negative(b - a - 1); }
+
+  const Index& index() const { return index_; }
+  bool is_equality() const { return equality_; }
+  /// Its truth, if the ranges of the variables decide it.
+  std::optional<bool> decide() const;
+  Condition substitute(const Substitution& substitution) const;
+
+  bool operator==(const Condition&) const = default;
+
+ private:
+  Condition(Index index, bool equality) : index_(std::move(index)), equality_(equality) {}
+
+  Index index_;
+  bool equality_;
+};
+
+std::string to_string(const Condition& condition);
+
+}  // namespace kiln::ir
+
+template <>
+struct std::hash<kiln::ir::Index> {
+  std::size_t operator()(const kiln::ir::Index& index) const { return index.hash(); }
+};

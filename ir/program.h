@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/expr.h"
+#include "plan/tensor_type.h"
+
+namespace kiln::ir {
+
+enum class Role : std::uint8_t { input, output, intermediate };
+
+/// `tensor[indices] = value`. There is one index for each dimension, and the value has the tensor's type.
+struct Definition {
+  std::vector<Variable> indices;
+  Expr value;
+};
+
+struct Tensor {
+  std::string name;  ///< Unique in its program.
+  Role role = Role::intermediate;
+  TensorType type;
+  std::optional<Definition> definition;  ///< An input has none.
+  std::optional<TensorId> same_as;       ///< For an output: the input that it overwrites.
+};
+
+/// Tensor IR: definitions over index domains, with every size known and no loop or thread.
+struct Program {
+  std::string name;
+  /// The inputs come first, in the order declared. A definition reads only tensors before its own.
+  std::vector<Tensor> tensors;
+  std::vector<TensorId> outputs;  ///< In the order declared.
+};
+
+/// As kiln source.
+std::string to_string(const Program& program);
+std::string to_string(const Expr& expr, const Program& program);
+
+/// Throws an internal error unless types, ranks, scopes and the order of definitions are as documented.
+void verify(const Program& program);
+
+}  // namespace kiln::ir

@@ -1,0 +1,1 @@
+kiln_layer(plan kiln_support)

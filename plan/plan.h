@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "plan/target.h"
+#include "plan/tensor_type.h"
+
+namespace kiln {
+
+/// A tensor that the caller passes.
+struct PlanTensor {
+  std::string name;
+  TensorType type;
+  int same_as = -1;  ///< For an output: the input that it overwrites.
+};
+
+/// The address of element 0 of a caller's tensor. Inputs are counted first, then outputs.
+struct TensorArgument {
+  int tensor = 0;
+  bool operator==(const TensorArgument&) const = default;
+};
+
+/// An address in the workspace, in bytes from its start.
+struct WorkspaceArgument {
+  std::int64_t offset = 0;
+  bool operator==(const WorkspaceArgument&) const = default;
+};
+
+using Argument = std::variant<TensorArgument, WorkspaceArgument>;
+
+/// The size of a launch, which has one dimension.
+struct Grid {
+  std::int64_t groups = 1;
+  int threads = 1;
+  std::int64_t dynamic_local_bytes = 0;
+  /// If not 0, work-groups wait for each other in teams of this many. The launch is then cooperative, with as many
+  /// whole teams as are resident at once, and at most `groups` work-groups; the kernel loops over the rest.
+  int team = 0;
+};
+
+/// Runs a kernel. How arguments reach it depends on the back end:
+/// - PTX: one pointer for each.
+/// - OpenCL: two for each, a `cl_mem` and a `long` offset in bytes.
+/// - Host: `void kernel(void* const* arguments, int64_t first_group, int64_t end_group)`.
+struct Launch {
+  std::string kernel;
+  Grid grid;
+  std::vector<Argument> arguments;
+};
+
+/// Zeroes a part of the workspace.
+struct Clear {
+  std::int64_t offset = 0;
+  std::int64_t bytes = 0;
+};
+
+using Step = std::variant<Launch, Clear>;
+
+/// Everything needed to run one specialization.
+struct Plan {
+  Target target;
+  std::vector<PlanTensor> inputs;  ///< An optional input that is absent is left out.
+  std::vector<PlanTensor> outputs;
+  std::vector<Step> steps;  ///< In order.
+  std::int64_t workspace_bytes = 0;
+  std::string source;  ///< OpenCL C.
+  std::string code;    ///< PTX or the host's machine code; empty for OpenCL, whose driver compiles `source`.
+};
+
+}  // namespace kiln

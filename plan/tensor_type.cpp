@@ -1,0 +1,38 @@
+#include "plan/tensor_type.h"
+
+#include <algorithm>
+#include <functional>
+#include <numeric>
+
+namespace kiln {
+
+TensorType TensorType::dense(DType dtype, std::vector<std::int64_t> shape, const std::vector<int>& order) {
+  std::vector<std::int64_t> strides(shape.size());
+  std::int64_t stride = 1;
+  for (std::size_t place = shape.size(); place-- > 0;) {
+    const std::size_t dimension = order.empty() ? place : order[place];
+    strides[dimension] = stride;
+    stride *= std::max<std::int64_t>(shape[dimension], 1);
+  }
+  return {.dtype = dtype, .shape = std::move(shape), .strides = std::move(strides)};
+}
+
+std::int64_t TensorType::elements() const {
+  return std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies<>());
+}
+
+std::int64_t TensorType::lowest() const {
+  if (elements() == 0) return 0;
+  std::int64_t position = 0;
+  for (std::size_t d = 0; d < shape.size(); ++d) position += (shape[d] - 1) * std::min<std::int64_t>(strides[d], 0);
+  return position;
+}
+
+std::int64_t TensorType::highest() const {
+  if (elements() == 0) return -1;
+  std::int64_t position = 0;
+  for (std::size_t d = 0; d < shape.size(); ++d) position += (shape[d] - 1) * std::max<std::int64_t>(strides[d], 0);
+  return position;
+}
+
+}  // namespace kiln

@@ -1,0 +1,1 @@
+kiln_layer(support fmt::fmt)

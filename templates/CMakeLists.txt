@@ -1,0 +1,1 @@
+kiln_layer(templates kiln_ir)

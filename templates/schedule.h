@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "templates/template.h"
+
+namespace kiln::templates {
+
+/// Complete schedules that keep what `request` fixes, from every template that matches; the default is the first.
+/// Refuses a request that no template can meet.
+std::vector<Schedule> candidate_schedules(const Problem& problem, const Schedule& request);
+
+/// The steps of one group under a complete schedule. Its kernels are verified, and their names start with `name`.
+Steps lower(const Problem& problem, const Schedule& schedule, const std::string& name, Memory& memory);
+
+}  // namespace kiln::templates

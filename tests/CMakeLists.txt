@@ -1,0 +1,10 @@
+find_package(doctest REQUIRED)
+add_library(kiln_test_main STATIC main.cpp)
+target_link_libraries(kiln_test_main PUBLIC doctest::doctest)
+target_include_directories(kiln_test_main PUBLIC ${PROJECT_SOURCE_DIR})
+
+file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(suite ${suites})
+  cmake_path(GET suite PARENT_PATH folder)
+  add_subdirectory(${folder})
+endforeach()
