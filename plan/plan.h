@@ -10,13 +10,6 @@
 
 namespace kiln {
 
-/// A tensor that the caller passes.
-struct PlanTensor {
-  std::string name;
-  TensorType type;
-  int same_as = -1;  ///< For an output: the input that it overwrites.
-};
-
 /// The address of element 0 of a caller's tensor. Inputs are counted first, then outputs.
 struct TensorArgument {
   int tensor = 0;
@@ -62,8 +55,8 @@ using Step = std::variant<Launch, Clear>;
 /// Everything needed to run one specialization.
 struct Plan {
   Target target;
-  std::vector<PlanTensor> inputs;  ///< An optional input that is absent is left out.
-  std::vector<PlanTensor> outputs;
+  std::vector<TensorInfo> inputs;  ///< An optional input that is absent is left out.
+  std::vector<TensorInfo> outputs;
   std::vector<Step> steps;  ///< In order.
   std::int64_t workspace_bytes = 0;
   std::string source;  ///< OpenCL C.

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "kiln/device.hpp"
+
+namespace kiln {
+
+namespace runtime {
+struct LoadedPlan;
+}
+
+/// One specialization of a program, loaded on a device. `compile` makes one, and so does a bundle.
+class KILN_API Kernel {
+ public:
+  /// Loads a bundle from `export_bundle`: a file, or its contents. A bundle is executable code; load only trusted ones.
+  static Kernel load(const std::string& path, const Device& device);
+  static Kernel from_bundle(std::string_view bundle, const Device& device);
+
+  explicit Kernel(std::shared_ptr<const runtime::LoadedPlan> loaded) : loaded_(std::move(loaded)) {}
+
+  const Device& device() const;
+  const std::vector<TensorInfo>& inputs() const;  ///< In the order declared, without the optional ones that are absent.
+  const std::vector<TensorInfo>& outputs() const;
+  std::int64_t workspace_bytes() const;
+  const std::string& source() const;  ///< The generated OpenCL C.
+
+  /// Puts the work on the stream, with no allocation and no synchronization. Absent views are passed over. The
+  /// workspace starts at an aligned address, needs no contents, and serves one launch at a time.
+  ///
+  /// Refuses, before anything is written, a tensor whose type, shape, strides, alignment, overlap or device is not what
+  /// the kernel assumes.
+  void launch(const Stream& stream, Tensors inputs, Tensors outputs, const MemoryView& workspace = {}) const;
+
+  const runtime::LoadedPlan& loaded() const { return *loaded_; }
+
+ private:
+  std::shared_ptr<const runtime::LoadedPlan> loaded_;
+};
+
+}  // namespace kiln
