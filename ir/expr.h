@@ -89,7 +89,11 @@ struct ExprNode {
   DType type;
   std::size_t hash;
   std::vector<Variable> free_variables;
+  int depth;  ///< 1 for a leaf. At most `kMaxDepth`.
 };
+
+/// A deeper expression is refused, so that a recursive walk cannot overflow the stack.
+inline constexpr int kMaxDepth = 2048;
 
 inline DType Expr::type() const { return node_->type; }
 inline const std::vector<Variable>& Expr::free_variables() const { return node_->free_variables; }
@@ -99,17 +103,20 @@ const Kind* Expr::as() const {
   return std::get_if<Kind>(&node_->kind);
 }
 
+/// `value` is rounded or wrapped to `type`.
 Expr constant(DType type, Scalar value);
 Expr boolean(bool value);
 Expr index_value(const Index& index);
 Expr test(const Condition& condition);
 Expr access(TensorId tensor, DType type, std::vector<Index> subscripts);
 /// Any operator but a conversion. `i64` arithmetic and comparisons on indices stay `IndexValue`s and `Test`s wherever
-/// they cannot overflow. No fold changes a result, NaN and infinities included.
+/// they cannot overflow. No fold changes a result, NaN and infinities included, but for the sign of a zero
+/// and the last bit of a small integer power.
 Expr apply(Operator op, std::vector<Expr> operands);
 Expr cast(DType type, const Expr& value);
 Expr convert(DType type, const Expr& value);
 Expr bind(const Variable& variable, const Expr& value, const Expr& body);
+/// Variables of extent 1 are dropped. A reduction over one term or none becomes what it gives.
 Expr reduce(Reducer reducer, std::vector<Variable> variables, const Expr& condition, const Expr& term,
             const Index& position = 0);
 
@@ -121,8 +128,12 @@ Expr conjunction(const std::vector<Expr>& parts);
 
 /// The expressions directly inside `expr`.
 std::vector<Expr> children(const Expr& expr);
+/// `expr` made again, and folded, with other children.
+Expr with_children(const Expr& expr, std::vector<Expr> replacements);
 /// Every distinct node under `roots`, once, each after its children.
 std::vector<Expr> post_order(std::span<const Expr> roots);
+/// The same, but it does not look inside a node for which `enter` is false.
+std::vector<Expr> post_order(std::span<const Expr> roots, const std::function<bool(const Expr&)>& enter);
 /// Rebuilds `expr` from the leaves up. `change` sees each distinct node once, with its children already changed.
 Expr rewrite(const Expr& expr, const std::function<Expr(const Expr&)>& change);
 /// Replaces free variables.

@@ -65,6 +65,8 @@ class Atom {
   const Index& right() const;        ///< The second: a constant above 1 in a `quotient` or a `remainder`.
   Interval range() const;
   bool uses(const Variable& variable) const;
+  std::span<const Variable> variables() const;  ///< Sorted.
+  int size() const;
   std::size_t hash() const;
 
   bool operator==(const Atom& other) const;
@@ -94,8 +96,9 @@ using Substitution = std::vector<std::pair<Variable, Index>>;
 /// variable, and multiplies others through a `product` atom.
 class Index {
  public:
-  Index(int64_t constant = 0) : constant_(constant) {}  // NOLINT(google-explicit-constructor)
-  Index(const Variable& variable);                      // NOLINT(google-explicit-constructor)
+  Index(int64_t constant = 0)
+      : constant_(constant), range_{constant, constant} {}  // NOLINT(google-explicit-constructor)
+  Index(const Variable& variable);                          // NOLINT(google-explicit-constructor)
   /// The sum of the terms, in any order, and the constant.
   static Index sum(std::vector<Term> terms, int64_t constant = 0);
 
@@ -104,7 +107,9 @@ class Index {
   std::optional<int64_t> as_constant() const { return terms_.empty() ? std::optional(constant_) : std::nullopt; }
   std::optional<Variable> as_variable() const;
 
-  Interval range() const;  ///< Contains every value that it can take.
+  /// Contains every value that it can take. Empty if the range of one of its variables is.
+  Interval range() const { return range_; }
+  int size() const;  ///< How many atoms it takes to write it out, nested ones included.
   bool uses(const Variable& variable) const;
   std::vector<Variable> variables() const;  ///< Sorted.
   /// Its change for a step of 1 in `variable`, which may be 0; nothing if `variable` is inside a larger atom.
@@ -118,6 +123,7 @@ class Index {
  private:
   std::vector<Term> terms_;
   int64_t constant_ = 0;
+  Interval range_;
 };
 
 Index operator+(const Index& a, const Index& b);
@@ -147,6 +153,8 @@ class Condition {
   /// Its truth, if the ranges of the variables decide it.
   std::optional<bool> decide() const;
   Condition substitute(const Substitution& substitution) const;
+  /// Its opposite, if that is one condition: an equality has one only where 0 is an end of its range.
+  std::optional<Condition> negated() const;
 
   bool operator==(const Condition&) const = default;
 

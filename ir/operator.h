@@ -15,6 +15,9 @@ namespace kiln::ir {
 /// Operands have one type, which is the result's, and it is a computing type (see `computing_type`). The exceptions:
 /// tests give `boolean`; `select` takes a `boolean` first and chooses among values of any type; conversions take any
 /// type to any other. The `bit_` operators are also the logical ones, on `boolean`.
+///
+/// A shift by a negative count, or by the type's width or more, shifts every bit out. An integer to a negative power is
+/// the real result, truncated, and 0 for a base of 0.
 // clang-format off
 enum class Operator : std::uint8_t {
   add, subtract, multiply, divide, floor_divide, remainder, pow, min, max, atan2,
