@@ -170,6 +170,9 @@ struct Kernel {
 /// The values that an instruction reads itself, those that it carries or merges included, but not its blocks'.
 std::vector<Value> operands(const Instruction& instruction);
 
+/// Removes the instructions, the carried and merged values, and the branches that no effect depends on.
+void remove_dead_code(Kernel& kernel);
+
 std::string to_string(const Kernel& kernel);
 
 /// Throws an internal error unless every value is defined once, before its uses, and the types agree.
