@@ -1,0 +1,2 @@
+find_package(rapidcheck REQUIRED)
+kiln_test(ir kiln_ir rapidcheck)
