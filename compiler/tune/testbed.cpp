@@ -1,0 +1,118 @@
+#include "compiler/tune/testbed.h"
+
+#include <algorithm>
+#include <cstring>
+#include <random>
+
+#include "support/arithmetic.h"
+
+namespace kiln::tune {
+namespace {
+
+/// Five times the largest caches, so that no call finds its data there.
+constexpr int64_t kRotationBytes = int64_t{256} << 20;
+constexpr int64_t kMostSets = 64;
+
+Buffer upload(const Stream& stream, std::span<const std::byte> bytes) {
+  Buffer buffer(stream.device(), std::ssize(bytes));
+  stream.write(buffer, bytes.data(), buffer.size());
+  return buffer;
+}
+
+std::vector<TensorView> views_of(const std::vector<Buffer>& buffers, const std::vector<TensorInfo>& tensors) {
+  std::vector<TensorView> views;
+  for (std::size_t i = 0; i < tensors.size(); ++i) views.push_back(buffers[i].view(tensors[i].type));
+  return views;
+}
+
+}  // namespace
+
+HostTensor random_tensor(const TensorType& type, unsigned seed) {
+  // One run of values is repeated, which is quick. Its length is prime, so that no two rows or planes are alike.
+  constexpr int64_t kPeriod = 65521;
+  HostTensor tensor(type);
+  const std::span<std::byte> storage = tensor.storage();
+  const int64_t count = std::min<int64_t>(kPeriod, std::ssize(storage) / size_of(type.dtype));
+
+  std::mt19937 engine(seed);
+  std::uniform_real_distribution<double> reals(-2, 2);
+  std::uniform_int_distribution<int> integers(0, type.dtype == DType::boolean ? 1 : 100);
+  std::vector<double> values(count);
+  for (double& value : values) value = is_real(type.dtype) ? reals(engine) : integers(engine);
+  copy_elements({storage.data(), type.dtype, {count}}, {values.data(), DType::f64, {count}});
+
+  const std::size_t period = count * size_of(type.dtype);
+  for (std::size_t at = period; at < storage.size(); at += period) {
+    std::memcpy(&storage[at], storage.data(), std::min(period, storage.size() - at));
+  }
+  return tensor;
+}
+
+Testbed::Testbed(const Device& device, Interface tensors) : stream_(device.stream()), tensors_(std::move(tensors)) {
+  for (const TensorInfo& input : tensors_.inputs) {
+    host_inputs_.push_back(random_tensor(input.type, host_inputs_.size()));
+    pristine_.inputs.push_back(upload(stream_, host_inputs_.back().storage()));
+  }
+  for (const TensorInfo& output : tensors_.outputs) {
+    pristine_.outputs.push_back(upload(stream_, std::vector(output.type.storage_bytes(), kPoison)));
+  }
+  sets_.push_back(allocate());
+}
+
+const std::vector<Buffer>& Testbed::run(const Kernel& kernel) {
+  const Set& set = sets_.front();
+  reserve_workspace(kernel);
+  for (std::size_t i = 0; i < set.outputs.size(); ++i) {
+    const int same_as = tensors_.outputs[i].same_as;
+    stream_.copy(set.outputs[i], same_as < 0 ? pristine_.outputs[i] : pristine_.inputs[same_as], set.outputs[i].size());
+  }
+  launch(kernel, set);
+  stream_.synchronize();
+  return set.outputs;
+}
+
+std::vector<double> Testbed::time(const Kernel& kernel, int samples) {
+  int64_t bytes = 1;
+  for (const Buffer& buffer : pristine_.inputs) bytes += buffer.size();
+  for (const Buffer& buffer : pristine_.outputs) bytes += buffer.size();
+  while (std::ssize(sets_) < std::min(kMostSets, ceil_div(kRotationBytes, bytes))) sets_.push_back(allocate());
+  reserve_workspace(kernel);
+
+  const auto pass = [&] {
+    for (const Set& set : sets_) launch(kernel, set);
+  };
+  std::vector<double> seconds = stream_.time(pass, samples);
+  for (double& sample : seconds) sample /= static_cast<double>(sets_.size());
+  return seconds;
+}
+
+Testbed::Set Testbed::allocate() const {
+  const auto copy_of = [&](const Buffer& original) {
+    Buffer copy(stream_.device(), original.size());
+    stream_.copy(copy, original, original.size());
+    return copy;
+  };
+  Set set;
+  for (const Buffer& input : pristine_.inputs) set.inputs.push_back(copy_of(input));
+  for (std::size_t i = 0; i < tensors_.outputs.size(); ++i) {
+    const int same_as = tensors_.outputs[i].same_as;
+    set.outputs.push_back(same_as < 0 ? copy_of(pristine_.outputs[i]) : set.inputs[same_as]);
+  }
+  return set;
+}
+
+void Testbed::launch(const Kernel& kernel, const Set& set) const {
+  kernel.launch(stream_, views_of(set.inputs, tensors_.inputs), views_of(set.outputs, tensors_.outputs), workspace_);
+}
+
+void Testbed::reserve_workspace(const Kernel& kernel) {
+  if (workspace_.size() < kernel.workspace_bytes()) workspace_ = Buffer(stream_.device(), kernel.workspace_bytes());
+}
+
+double median(std::vector<double> samples) {
+  const auto middle = samples.begin() + std::ssize(samples) / 2;
+  std::ranges::nth_element(samples, middle);
+  return *middle;
+}
+
+}  // namespace kiln::tune

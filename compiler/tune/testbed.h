@@ -1,0 +1,50 @@
+#pragma once
+
+#include <vector>
+
+#include "kiln/host_tensor.hpp"
+#include "kiln/inspect.hpp"
+
+namespace kiln::tune {
+
+/// What an output holds before a kernel writes it. Repeated, it is huge in every real type but `f16`, where it is NaN.
+inline constexpr std::byte kPoison{0x7e};
+
+/// The same values at every call: reals between -2 and 2, and small integers.
+HostTensor random_tensor(const TensorType& type, unsigned seed);
+
+/// Scratch tensors on a device, filled with random data, for any kernel that has this interface.
+class Testbed {
+ public:
+  Testbed(const Device& device, Interface tensors);
+
+  const Interface& tensors() const { return tensors_; }
+  const std::vector<HostTensor>& host_inputs() const { return host_inputs_; }
+
+  /// Launches once, on fresh inputs and poisoned outputs, and gives the outputs' buffers. The next call reuses them.
+  const std::vector<Buffer>& run(const Kernel& kernel);
+
+  /// The seconds of one call, for each of `samples` passes through the sets of tensors.
+  std::vector<double> time(const Kernel& kernel, int samples);
+
+ private:
+  struct Set {
+    std::vector<Buffer> inputs;
+    std::vector<Buffer> outputs;
+  };
+
+  Set allocate() const;
+  void launch(const Kernel& kernel, const Set& set) const;
+  void reserve_workspace(const Kernel& kernel);
+
+  Stream stream_;
+  Interface tensors_;
+  std::vector<HostTensor> host_inputs_;
+  Set pristine_;  ///< Never launched on. Its outputs hold poison.
+  std::vector<Set> sets_;
+  Buffer workspace_;
+};
+
+double median(std::vector<double> samples);
+
+}  // namespace kiln::tune
