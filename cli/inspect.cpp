@@ -1,0 +1,69 @@
+#include "kiln/inspect.hpp"
+
+#include "cli/commands.h"
+#include "cli/files.h"
+#include "cli/refuse.h"
+#include "cli/text.h"
+
+namespace kiln::cli {
+namespace {
+
+Stage stage_of(const Options& options) {
+  const std::map<std::string, Stage> stages = {
+      {"tensor", Stage::tensor}, {"groups", Stage::groups}, {"kernel", Stage::kernel}, {"opencl", Stage::opencl},
+      {"llvm", Stage::llvm},     {"ptx", Stage::ptx},       {"launch", Stage::launch}};
+  if (!options.stage.empty()) return stages.at(options.stage);
+  return options.target == "ptx" ? Stage::ptx : Stage::opencl;
+}
+
+void write_stages(const std::vector<EmittedFile>& stages, const std::filesystem::path& folder) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error) refuse("cannot make the folder {}: {}", folder.string(), error.message());
+  OutputFiles files;
+  for (const EmittedFile& stage : stages) files.add(folder / stage.name, stage.text);
+  files.commit();
+  for (const EmittedFile& stage : stages) fmt::print("{}\n", (folder / stage.name).string());
+}
+
+void print_group(const Explanation::Group& group) {
+  fmt::print("  schedule: {} ({})\n", schedule_text(group.schedule), group.schedule_origin);
+  fmt::print("  work:     {}, {} flops\n", bytes_text(group.bytes), group.flops);
+  for (const Explanation::Launch& launch : group.launches) {
+    fmt::print("  kernel:   {}: {} groups of {} threads", launch.kernel, launch.groups, launch.threads);
+    if (launch.local_bytes > 0) fmt::print(", {} of local memory", bytes_text(launch.local_bytes));
+    if (launch.registers > 0) fmt::print(", {} registers", launch.registers);
+    fmt::print("\n");
+  }
+  for (const std::string& note : group.notes) fmt::print("  fusion:   {}\n", note);
+}
+
+}  // namespace
+
+void emit_command(const Options& options) {
+  const Spec spec = load_spec(options);
+  const TargetName target{options.target, options.architecture};
+  if (options.output_path.empty()) {
+    fmt::print("{}", emit(spec, target, stage_of(options)));
+  } else {
+    write_stages(emit_all(spec, target), options.output_path);
+  }
+}
+
+void explain_command(const Options& options) {
+  const Spec spec = load_spec(options);
+  const Device device = open_device(options);
+  const Explanation plan = explain(spec, device);
+  fmt::print("{} on {} ({})\n", plan.op, device.info().id, device.info().name);
+  for (const TensorInfo& input : plan.tensors.inputs) fmt::print("  in  {}: {}\n", input.name, to_string(input.type));
+  for (const TensorInfo& output : plan.tensors.outputs)
+    fmt::print("  out {}: {}\n", output.name, to_string(output.type));
+  fmt::print("  {} in and out, {} flops, {} of workspace\n", bytes_text(plan.bytes), plan.flops,
+             bytes_text(plan.workspace_bytes));
+  for (std::size_t i = 0; i < plan.groups.size(); ++i) {
+    fmt::print("\ngroup {} writes {}\n", i + 1, fmt::join(plan.groups[i].stores, ", "));
+    print_group(plan.groups[i]);
+  }
+}
+
+}  // namespace kiln::cli
