@@ -1,0 +1,20 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp *.h)
+nanobind_add_module(kiln_python NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+set_target_properties(kiln_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY kiln INSTALL_RPATH $ORIGIN)
+target_include_directories(kiln_python PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(kiln_python PRIVATE kiln)
+kiln_warnings(kiln_python)
+
+# With these links, build/python holds the whole package, for PYTHONPATH.
+file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} kiln/*.py kiln/*.pyi)
+file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/kiln)
+foreach(module ${modules})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${module} ${CMAKE_CURRENT_BINARY_DIR}/${module} SYMBOLIC)
+endforeach()
+
+install(TARGETS kiln_python kiln LIBRARY DESTINATION kiln COMPONENT python NAMELINK_SKIP EXCLUDE_FROM_ALL)
