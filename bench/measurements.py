@@ -1,0 +1,121 @@
+"""What is measured of one case. Each function runs in a worker, and gives some fields of the case's row."""
+
+import json
+import os
+import time
+from dataclasses import asdict
+from functools import cache, lru_cache
+from itertools import chain, zip_longest
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import kiln
+from problems import Case, Function, Problem, Spec, problem_of
+from timers import Rates, input_sets, measure_rates, microseconds
+
+Row = dict[str, Any]
+
+
+class Subject:
+    """A case's inputs on the device, and its result in f64."""
+
+    def __init__(self, case: Case, device: str) -> None:
+        torch.manual_seed(0)
+        torch.backends.cudnn.benchmark = False
+        self.problem = problem_of(case, device)
+        self.inputs = list(self.problem.make_inputs().values())
+        self.reference = self.problem.function(*(x.double() for x in self.inputs))
+        self.output_bytes = self.reference.numel() * self.inputs[0].itemsize
+        self.sets = input_sets(self.problem, self.output_bytes, self.inputs)
+        torch.backends.cudnn.allow_tf32 = case.get("tf32", False)
+
+    def error(self, result: Tensor) -> float:
+        return float((result.to(self.reference) - self.reference).norm() / self.reference.norm())
+
+
+@lru_cache(maxsize=1)
+def subject_from_json(case: str, device: str) -> Subject:
+    return Subject(json.loads(case), device)
+
+
+def subject_of(case: Case, device: str) -> Subject:
+    return subject_from_json(json.dumps(case), device)
+
+
+def of_device(device: str) -> Row:
+    name = torch.cuda.get_device_name() if device == "cuda" else torch.backends.cpu.get_cpu_capability()
+    versions = {"kiln": kiln.__version__, "torch": str(torch.__version__)}
+    return {"device": f"{device} ({name})", "versions": versions, "rates": asdict(measure_rates(device))}
+
+
+def of_floor(case: Case, device: str, rates: Rates) -> Row:
+    subject = subject_of(case, device)
+    return {"floor": rates.floor_microseconds(case, subject.problem, subject.inputs, subject.output_bytes)}
+
+
+def of_eager_error(case: Case, device: str) -> Row:
+    subject = subject_of(case, device)
+    return {"peer_error": subject.error(subject.problem.function(*subject.inputs))}
+
+
+def inductor(problem: Problem, device: str) -> Function:
+    torch.compiler.reset()
+    options: dict[str, Any] = {"coordinate_descent_tuning": device == "cuda"}
+    return torch.compile(problem.function, dynamic=False, options=options)
+
+
+def of_peers(case: Case, device: str) -> Row:
+    subject = subject_of(case, device)
+    torch.backends.cudnn.benchmark = True
+    eager = [function for function in (subject.problem.function, subject.problem.dedicated) if function]
+    row = {"pytorch": min(microseconds(function, subject.sets) for function in eager)}
+    compiled = inductor(subject.problem, device)
+    start = time.perf_counter()
+    result = compiled(*subject.inputs)
+    row["inductor_compile_ms"] = 1e3 * (time.perf_counter() - start)
+    return row | {"inductor": microseconds(compiled, subject.sets), "peer_error": subject.error(result)}
+
+
+def warm_inductor(case: Case, device: str) -> Row:
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # every core has a process already
+    torch.backends.cudnn.allow_tf32 = case.get("tf32", False)
+    problem = problem_of(case, device)
+    inductor(problem, device)(*problem.make_inputs().values())
+    return {}
+
+
+@cache
+def start_compiler(device: str) -> None:
+    """Opens the device and starts LLVM, which a process does once, outside any case's compile time."""
+    kiln.compile({"op": "activation", "tensors": {"x": {"dtype": "f32", "shape": [1]}}}, device)
+
+
+def of_kiln(case: Case, device: str, spec: Spec, kiln_device: str, schedule: Any = None) -> Row:
+    subject = subject_of(case, device)
+    start_compiler(kiln_device)
+    start = time.perf_counter()
+    kernel = kiln.compile(spec, kiln_device, schedule)
+    compile_ms = 1e3 * (time.perf_counter() - start)
+
+    # OpenCL cannot see PyTorch's memory, so it gets copies, and is timed by kiln's own timer.
+    shares_memory = kiln_device == device
+    inputs = subject.inputs if shares_memory else [x.cpu() for x in subject.inputs]
+    result = kernel(*inputs, out=kernel(*inputs).fill_(torch.nan))
+    error = subject.error(result)
+    elapsed = microseconds(kernel, subject.sets) if shares_memory else 1e6 * kernel.time()
+    return {"kiln": elapsed, "error": error, "compile_ms": compile_ms}
+
+
+def of_candidates(spec: Spec, kiln_device: str, count: int) -> Row:
+    """The first schedules, from the default on. Each of the others changes one fused group's."""
+    groups = kiln.candidates(spec, kiln_device)
+    default = [group[0] for group in groups]
+    changes = [[[*default[:i], other, *default[i + 1 :]] for other in group[1:]] for i, group in enumerate(groups)]
+    return {"schedules": [default, *filter(None, chain.from_iterable(zip_longest(*changes)))][:count]}
+
+
+def warm_kiln(spec: Spec, kiln_device: str, schedule: Any) -> Row:
+    kiln.compile(spec, kiln_device, schedule)
+    return {}

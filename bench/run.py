@@ -1,0 +1,159 @@
+"""Checks kiln's accuracy on the workloads, and times it beside PyTorch and torch.compile. See docs/benchmarks.md."""
+
+import argparse
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import measurements
+import report
+from problems import Case, Spec, for_cpu, spec_of
+from report import Row
+from timers import Rates
+from workers import Worker, in_parallel
+
+RESULTS_VERSION = 1
+PEER_FIELDS = ("pytorch", "inductor", "peer_error")
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("workloads", nargs="?", type=Path, default=Path(__file__).with_name("workloads.json"))
+    add("-k", "--only", nargs="+", default=[], metavar="PART", help="a family, or a part of a case's name")
+    add("--device", choices=["cuda", "cpu"], help="on a CPU the cases are cut to an eighth")
+    add("--opencl", nargs="?", const="opencl", metavar="DEVICE", help="run kiln through OpenCL")
+    add("--peers", default="now", metavar="now|none|FILE", help="time the peers, omit them, or read earlier results")
+    add("--warm", action="store_true", help="first fill torch.compile's caches, on all cores")
+    add("--candidates", type=int, default=0, metavar="N", help="also check and time each case's first N schedules")
+    add("--schedule", type=json.loads, metavar="JSON", help="knobs to fix, such as '{\"vector_width\": 4}'")
+    add("--timeout", type=float, default=60, metavar="SECONDS", help="for one measurement (default: 60)")
+    add("--json", type=Path, metavar="FILE", help="write the results here, after each case")
+    options = parser.parse_args()
+    options.device = options.device or ("cuda" if torch.cuda.device_count() else "cpu")
+    options.kiln_device = options.opencl or options.device
+    return options
+
+
+def select_cases(options: argparse.Namespace) -> list[Case]:
+    def matches(part: str, case: Case) -> bool:
+        return part == case["family"] or part in case["name"]
+
+    cases: list[Case] = json.loads(options.workloads.read_bytes())
+    for part in options.only:
+        if not any(matches(part, case) for case in cases):
+            sys.exit(f"{options.workloads} has no family or case like {part!r}")
+    cases = [case for case in cases if not options.only or any(matches(part, case) for part in options.only)]
+    return [for_cpu(case) for case in cases] if options.device == "cpu" else cases
+
+
+def earlier_peers(source: str) -> dict[str, Row]:
+    rows = [] if source in ("now", "none") else json.loads(Path(source).read_bytes())["cases"]
+    return {row["name"]: {field: row[field] for field in PEER_FIELDS} for row in rows if "pytorch" in row}
+
+
+def isolate(scratch: Path) -> None:
+    """Sets up the workers' environment: empty caches, and an allocator that spares the peers page faults."""
+    os.environ.update(
+        KILN_CACHE_DIR=str(scratch / "kiln"),
+        TORCHINDUCTOR_CACHE_DIR=str(scratch / "inductor"),
+        POCL_CACHE_DIR=str(scratch / "pocl"),
+        CUDA_CACHE_PATH=str(scratch / "cuda"),
+        MALLOC_MMAP_MAX_="0",
+        MALLOC_TRIM_THRESHOLD_="8000000000",
+    )
+
+
+class Session:
+    def __init__(self, options: argparse.Namespace, worker: Worker) -> None:
+        self.options = options
+        self.worker = worker
+        self.cases = select_cases(options)
+        self.peers = earlier_peers(options.peers)
+        fixed = {"schedule": options.schedule} if options.schedule else {}
+        self.specs: dict[str, Spec] = {case["name"]: spec_of(case) | fixed for case in self.cases}
+        self.schedules: dict[str, list[Any]] = {}
+
+    def warm_inductor(self, scratch: Path) -> None:
+        in_parallel(
+            measurements.warm_inductor, [(case, self.options.device) for case in self.cases], self.options.timeout
+        )
+        # These choices were timed on a shared device. The peer makes them again, alone, from compiled kernels.
+        for choice in scratch.rglob("*.best_config"):
+            choice.unlink()
+
+    def compile_candidates(self) -> None:
+        device, count = self.options.kiln_device, self.options.candidates
+        for name, spec in self.specs.items():
+            self.schedules[name] = self.worker(measurements.of_candidates, spec, device, count).get("schedules", [])
+        # The defaults are left out, so that their compile times are cold.
+        calls = [(spec, device, schedule) for name, spec in self.specs.items() for schedule in self.schedules[name][1:]]
+        in_parallel(measurements.warm_kiln, calls, self.options.timeout)
+
+    def measure(self, case: Case, rates: Rates) -> Row:
+        name, place = case["name"], (case, self.options.device)
+        kiln_call = (measurements.of_kiln, *place, self.specs[name], self.options.kiln_device)
+        floor = self.worker(measurements.of_floor, *place, rates)
+        measure_peers = measurements.of_peers if self.options.peers == "now" else measurements.of_eager_error
+        peers = self.peers.get(name) or self.worker(measure_peers, *place)
+        default = self.worker(*kiln_call)
+
+        row = {key: case[key] for key in ("name", "family", "dtype")} | floor | peers | default
+        row.pop("failure", None)
+        parts = {"reference": floor, "peers": peers, "kiln": default}
+        row["failures"] = [f"{part}: {fields['failure']}" for part, fields in parts.items() if "failure" in fields]
+        row["accurate"] = report.is_accurate(default, row)
+        row["speedup"] = report.speedup(row, report.counted_time(row))
+        if self.options.warm:
+            row.pop("inductor_compile_ms", None)
+        for index, schedule in enumerate(self.schedules.get(name, [])):
+            found = self.worker(*kiln_call, schedule) if index else default
+            kept = {key: value for key, value in found.items() if key != "compile_ms"}
+            row.setdefault("candidates", []).append(
+                {"schedule": schedule, **kept, "accurate": report.is_accurate(found, row)}
+            )
+        return row
+
+    def run(self) -> bool:
+        machine = self.worker(measurements.of_device, self.options.device)
+        if "failure" in machine:
+            sys.exit(f"cannot use {self.options.device}: {machine['failure']}")
+        rates = Rates(**machine["rates"])
+        labels = {"now": "timed in this run", "none": "not timed"}
+        peers = labels.get(self.options.peers, f"NOT timed in this run, but read from {self.options.peers}")
+        results = {"version": RESULTS_VERSION, **machine, "kiln_device": self.options.kiln_device, "peers": peers}
+        caption = f"{machine['device']}, copy rate {rates.bytes_per_s / 1e9:.0f} GB/s; microseconds; peers {peers}"
+        if self.options.opencl:
+            caption += f"; kiln on {self.options.opencl}, by its own timer"
+        print(caption, report.HEADING, sep="\n", flush=True)
+
+        rows: list[Row] = []
+        for case in self.cases:
+            rows.append(self.measure(case, rates))
+            print(report.case_text(rows[-1]), flush=True)
+            if self.options.json:
+                whole = results | {"families": report.summarize(rows), "cases": rows}
+                self.options.json.write_text(json.dumps(whole, indent=1))
+        print("", report.summary_text(report.summarize(rows)), caption, sep="\n")
+        return all(row["accurate"] and not row["failures"] for row in rows)
+
+
+def main() -> int:
+    options = parse_arguments()
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, Worker(options.timeout) as worker:
+        isolate(Path(scratch))
+        session = Session(options, worker)
+        if options.warm:
+            session.warm_inductor(Path(scratch))
+        if options.candidates:
+            session.compile_candidates()
+        return 0 if session.run() else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
