@@ -13,12 +13,14 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 include(cmake/Layers.cmake)
 find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
 
 add_subdirectory(support)
 add_subdirectory(plan)
 add_subdirectory(ir)
 add_subdirectory(templates)
 add_subdirectory(codegen)
+add_subdirectory(runtime)
 add_subdirectory(compiler)
 
 if(KILN_TESTS)

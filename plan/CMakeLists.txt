@@ -1,1 +1,1 @@
-kiln_layer(plan kiln_support)
+kiln_layer(plan kiln_support nlohmann_json::nlohmann_json)

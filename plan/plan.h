@@ -61,6 +61,7 @@ struct Plan {
   std::int64_t workspace_bytes = 0;
   std::string source;  ///< OpenCL C.
   std::string code;    ///< PTX or the host's machine code; empty for OpenCL, whose driver compiles `source`.
+  std::string binary;  ///< What one driver made of that for one device, to load it faster. May be empty.
 };
 
 }  // namespace kiln

@@ -1,8 +1,13 @@
 #include "plan/tensor_type.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <functional>
 #include <numeric>
+
+#include "support/arithmetic.h"
+#include "support/error.h"
 
 namespace kiln {
 
@@ -33,6 +38,29 @@ std::int64_t TensorType::highest() const {
   std::int64_t position = 0;
   for (std::size_t d = 0; d < shape.size(); ++d) position += (shape[d] - 1) * std::max<std::int64_t>(strides[d], 0);
   return position;
+}
+
+std::int64_t TensorType::origin_bytes() const {
+  const int size = size_of(dtype);
+  const std::int64_t before = -lowest() * size;
+  return before + floor_mod(floor_mod(offset, kAlignment) * size - before, kAlignment);
+}
+
+std::int64_t TensorType::storage_bytes() const { return origin_bytes() + (highest() + 1) * size_of(dtype); }
+
+std::string to_string(const TensorType& type) {
+  std::string text = fmt::format("{}[{}]", name_of(type.dtype), fmt::join(type.shape, ", "));
+  if (type.strides != TensorType::dense(type.dtype, type.shape).strides) {
+    text += fmt::format(" strides [{}]", fmt::join(type.strides, ", "));
+  }
+  if (type.offset != 0) text += fmt::format(" offset {}", type.offset);
+  return text;
+}
+
+DType parse_dtype(std::string_view name) {
+  const auto* found = std::ranges::find(kDTypeNames, name);
+  if (found == kDTypeNames.end()) refuse("'{}' is not a type; the types are {}", name, fmt::join(kDTypeNames, ", "));
+  return static_cast<DType>(found - kDTypeNames.begin());
 }
 
 }  // namespace kiln

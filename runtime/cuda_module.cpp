@@ -1,0 +1,123 @@
+#include "runtime/cuda_module.h"
+
+#include <algorithm>
+#include <limits>
+#include <tuple>
+
+#include "support/error.h"
+
+namespace kiln::runtime::cuda {
+namespace {
+
+/// The options that make the driver's compiler say why it fails.
+struct CompilerLog {
+  std::array<char, 4096> text{};
+  std::array<int, 2> options = {kJitErrorLog, kJitErrorLogSize};
+  std::array<void*, 2> values = {text.data(), reinterpret_cast<void*>(text.size() - 1)};
+
+  void check(Status status) const {
+    if (status != 0) fail(status, fmt::format("load the generated code\n{}\n", text.data()));
+  }
+};
+
+/// Machine code for the current context. The linker is the only part of the driver that gives it out.
+std::string assemble(const std::string& ptx) {
+  CompilerLog log;
+  void* state = nullptr;
+  log.check(api().LinkCreate(log.options.size(), log.options.data(), log.values.data(), &state));
+  const std::unique_ptr<void, Status (*)(void*)> linker(state, api().LinkDestroy);
+  log.check(api().LinkAddData(state, kJitInputPtx, ptx.c_str(), ptx.size() + 1, "kiln", 0, nullptr, nullptr));
+  void* binary = nullptr;
+  std::size_t size = 0;
+  log.check(api().LinkComplete(state, &binary, &size));
+  return {static_cast<const char*>(binary), size};
+}
+
+/// The linker's code is relocatable, and in such code this instruction is ignored. A module that has it is loaded as
+/// PTX every time, which the driver's own cache makes quick.
+bool survives_linking(const std::string& ptx) { return ptx.find("setmaxnreg") == std::string::npos; }
+
+}  // namespace
+
+thread_local void* Module::timed_stream = nullptr;
+
+Module::Module(const Plan& plan, void* context, int processors) : plan_(plan), context_(context), binary_(plan.binary) {
+  const BesideCapture scope(context);
+  if (binary_.empty() && survives_linking(plan.code)) binary_ = assemble(plan.code);
+  CompilerLog log;
+  void* handle = nullptr;
+  const std::string& image = binary_.empty() ? plan.code : binary_;
+  log.check(api().ModuleLoadDataEx(&handle, image.c_str(), log.options.size(), log.options.data(), log.values.data()));
+  module_ = {handle, Release{context, api().ModuleUnload}};
+  for (const Step& step : plan.steps) {
+    const auto* launch = std::get_if<Launch>(&step);
+    functions_.push_back(launch != nullptr ? prepare(*launch, processors) : Function{});
+  }
+}
+
+Module::~Module() {
+  if (captured_) std::ignore = module_.release();
+}
+
+Module::Function Module::prepare(const Launch& launch, int processors) const {
+  const Grid& grid = launch.grid;
+  Function function{.handle = get("find a kernel", api().ModuleGetFunction, module_.get(), launch.kernel.c_str())};
+  const auto shared_bytes = static_cast<int>(grid.dynamic_local_bytes);
+  check(api().FuncSetAttribute(function.handle, kFunctionMaxDynamicSharedBytes, shared_bytes), "reserve shared memory");
+
+  std::int64_t groups = grid.groups;
+  if (grid.team != 0) {
+    const int resident = processors * get("find a kernel's occupancy", api().OccupancyMaxActiveBlocksPerMultiprocessor,
+                                          function.handle, grid.threads, shared_bytes);
+    if (resident < grid.team) {
+      throw Error(
+          fmt::format("{} needs {} work-groups at once, and the device holds {}", launch.kernel, grid.team, resident));
+    }
+    groups = std::min<std::int64_t>(groups, resident - resident % grid.team);
+    function.attributes.push_back({.id = kLaunchCooperative, .value = {1}});
+  }
+  ensure(groups <= std::numeric_limits<int>::max(), "a launch has more work-groups than CUDA allows");
+  function.config = {.grid = {static_cast<unsigned>(groups), 1, 1},
+                     .block = {static_cast<unsigned>(grid.threads), 1, 1},
+                     .shared_bytes = static_cast<unsigned>(shared_bytes)};
+  return function;
+}
+
+void Module::launch(const Function& function, const Launch& launch, void* stream, const Bindings& bindings) {
+  std::array<void*, kMaxArguments> addresses;
+  std::array<void*, kMaxArguments> parameters;
+  for (std::size_t i = 0; i < launch.arguments.size(); ++i) {
+    addresses[i] = bindings[launch.arguments[i]].pointer();
+    parameters[i] = static_cast<void*>(&addresses[i]);
+  }
+  LaunchConfig config = function.config;
+  config.stream = stream;
+  config.attributes = function.attributes.data();
+  config.attribute_count = function.attributes.size();
+  check(api().LaunchKernelEx(&config, function.handle, parameters.data(), nullptr), "launch a kernel");
+}
+
+void Module::run(void* stream, const Bindings& bindings) const {
+  const InContext current(context_);
+  if (!captured_ && is_capturing(stream) && stream != timed_stream) captured_ = true;
+  for (std::size_t step = 0; step < functions_.size(); ++step) {
+    if (const auto* clear = std::get_if<Clear>(&plan_.steps[step])) {
+      check(api().MemsetD8Async((bindings.workspace + clear->offset).pointer(), 0, clear->bytes, stream),
+            "clear memory");
+    } else {
+      launch(functions_[step], std::get<Launch>(plan_.steps[step]), stream, bindings);
+    }
+  }
+}
+
+Resources Module::resources(std::size_t step) const {
+  const InContext current(context_);
+  const Function& function = functions_[step];
+  const auto attribute = [&](int which) {
+    return get("describe a kernel", api().FuncGetAttribute, which, function.handle);
+  };
+  return {.registers = attribute(kFunctionRegisters),
+          .local_bytes = std::int64_t{function.config.shared_bytes} + attribute(kFunctionSharedBytes)};
+}
+
+}  // namespace kiln::runtime::cuda

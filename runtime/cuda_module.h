@@ -1,0 +1,46 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "runtime/cuda_api.h"
+#include "runtime/driver.h"
+
+namespace kiln::runtime::cuda {
+
+/// A plan's PTX or binary, loaded in a context.
+class Module final : public Executable {
+ public:
+  Module(const Plan& plan, void* context, int processors);
+  ~Module() override;
+
+  void run(void* stream, const Bindings& bindings) const override;
+  Resources resources(std::size_t step) const override;
+  std::string binary() const override { return binary_; }
+
+  /// The stream that this thread is capturing only to time it. That graph does not outlive its kernels.
+  static thread_local void* timed_stream;
+
+ private:
+  /// All of a launch that does not change from call to call.
+  struct Function {
+    void* handle = nullptr;
+    LaunchConfig config{};
+    std::vector<LaunchAttribute> attributes;
+  };
+
+  Function prepare(const Launch& launch, int processors) const;
+  static void launch(const Function& function, const Launch& launch, void* stream, const Bindings& bindings);
+
+  const Plan& plan_;
+  void* context_;
+  std::string binary_;
+  std::unique_ptr<void, Release> module_;
+  std::vector<Function> functions_;  ///< For each step.
+  /// A graph may replay what it captured at any later time, so such a module is never unloaded.
+  mutable std::atomic<bool> captured_ = false;
+};
+
+}  // namespace kiln::runtime::cuda

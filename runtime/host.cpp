@@ -1,0 +1,137 @@
+#include <oneapi/tbb/blocked_range.h>
+#include <oneapi/tbb/info.h>
+#include <oneapi/tbb/parallel_for.h>
+#include <oneapi/tbb/task_arena.h>
+#include <unistd.h>
+
+#include <array>
+#include <chrono>
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+
+#include "runtime/driver.h"
+#include "runtime/host_code.h"
+#include "runtime/scratch_pool.h"
+#include "support/arithmetic.h"
+#include "support/error.h"
+
+namespace kiln::runtime {
+namespace {
+
+/// Below both of these, waking other threads costs more than it saves.
+constexpr std::int64_t kSmallBytes = std::int64_t{1} << 19;
+constexpr std::chrono::microseconds kSmallTime{20};
+
+class HostExecutable final : public Executable {
+ public:
+  explicit HostExecutable(const Plan& plan) : plan_(plan), code_(plan.code) {
+    for (const Step& step : plan.steps) {
+      const auto* launch = std::get_if<Launch>(&step);
+      entries_.push_back(launch != nullptr ? code_.entry(launch->kernel) : nullptr);
+    }
+    std::int64_t bytes = plan.workspace_bytes;
+    for (const auto* tensors : {&plan.inputs, &plan.outputs}) {
+      for (const TensorInfo& tensor : *tensors) {
+        bytes += std::min(tensor.type.elements(), kSmallBytes) * size_of(tensor.type.dtype);
+      }
+    }
+    small_ = bytes < kSmallBytes;
+  }
+
+  void run(void* /*stream*/, const Bindings& bindings) const override {
+    for (std::size_t step = 0; step < entries_.size(); ++step) {
+      if (const auto* clear = std::get_if<Clear>(&plan_.steps[step])) {
+        std::memset((bindings.workspace + clear->offset).pointer(), 0, clear->bytes);
+        continue;
+      }
+      const auto& launch = std::get<Launch>(plan_.steps[step]);
+      std::array<void*, kMaxArguments> arguments;
+      for (std::size_t i = 0; i < launch.arguments.size(); ++i) arguments[i] = bindings[launch.arguments[i]].pointer();
+      run_groups(entries_[step], arguments.data(), launch.grid.groups);
+    }
+  }
+
+ private:
+  void run_groups(HostCode::Entry entry, void* const* arguments, std::int64_t groups) const {
+    if (groups <= 1) return entry(arguments, 0, groups);
+    std::int64_t done = 0;
+    if (small_) {
+      // Little data can still mean much arithmetic, which the time of a first share reveals.
+      constexpr int kShares = 16;
+      done = ceil_div(groups, kShares);
+      const auto start = std::chrono::steady_clock::now();
+      entry(arguments, 0, done);
+      const auto elapsed = std::chrono::steady_clock::now() - start;
+      if (elapsed * (groups - done) < kSmallTime * done) return entry(arguments, done, groups);
+    }
+    // Isolated, so that a caller that is itself a task takes up no other task of its own while it waits.
+    tbb::this_task_arena::isolate([&] {
+      tbb::parallel_for(tbb::blocked_range<std::int64_t>(done, groups),
+                        [&](const auto& range) { entry(arguments, range.begin(), range.end()); });
+    });
+  }
+
+  const Plan& plan_;
+  HostCode code_;
+  std::vector<HostCode::Entry> entries_;  ///< For each step.
+  bool small_;
+};
+
+class HostDriver final : public Driver {
+ public:
+  HostDriver() {
+    info_ = host_devices().devices.front();
+    target_ = host_target();
+    target_.processors = info_.processors;
+  }
+
+  std::unique_ptr<Executable> load(const Plan& plan) override { return std::make_unique<HostExecutable>(plan); }
+
+  Handle allocate(std::int64_t bytes) override {
+    constexpr std::int64_t kCacheLine = 64;
+    void* const memory = std::aligned_alloc(kCacheLine, round_up(bytes, kCacheLine));
+    if (memory == nullptr) throw Error(fmt::format("the host has no room for {} bytes", bytes));
+    return {memory, std::free};
+  }
+  Handle borrow(void* stream, std::int64_t bytes) override { return scratch_.borrow(*this, stream, bytes); }
+
+  void write(void* /*stream*/, Place to, const void* from, std::int64_t bytes) override {
+    std::memmove(to.pointer(), from, bytes);
+  }
+  void read(void* /*stream*/, void* to, Place from, std::int64_t bytes) override {
+    std::memmove(to, from.pointer(), bytes);
+  }
+  void copy(void* stream, Place to, Place from, std::int64_t bytes) override {
+    read(stream, to.pointer(), from, bytes);
+  }
+
+ private:
+  ScratchPool scratch_;
+};
+
+std::string processor_name() {
+  std::ifstream processors("/proc/cpuinfo");
+  for (std::string line; std::getline(processors, line);) {
+    const std::size_t colon = line.find(": ");
+    if (line.starts_with("model name") && colon != std::string::npos) return line.substr(colon + 2);
+  }
+  return "host processor";
+}
+
+}  // namespace
+
+const Inventory& host_devices() {
+  static const Inventory inventory{.devices = {{.id = "cpu",
+                                                .kind = DeviceKind::cpu,
+                                                .name = processor_name(),
+                                                .driver = "built in",
+                                                .architecture = host_target().architecture,
+                                                .processors = tbb::info::default_concurrency(),
+                                                .memory_bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)}}};
+  return inventory;
+}
+
+std::shared_ptr<Driver> open_host(int /*index*/) { return std::make_shared<HostDriver>(); }
+
+}  // namespace kiln::runtime

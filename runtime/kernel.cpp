@@ -1,0 +1,153 @@
+#include "kiln/kernel.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "plan/serialize.h"
+#include "runtime/loaded_plan.h"
+#include "runtime/views.h"
+#include "support/error.h"
+#include "support/files.h"
+
+namespace kiln {
+namespace runtime {
+namespace {
+
+bool runs_on(const Target& wanted, const Target& device) {
+  if (wanted.backend != device.backend) return false;
+  switch (wanted.backend) {
+    case Backend::ptx:
+      return wanted.architecture.ends_with('a') ? wanted.architecture == device.architecture
+                                                : wanted.generation <= device.generation;
+    case Backend::host:  // Each level of an instruction set extends the name of the one before, or sorts after it.
+      return wanted.architecture[0] == device.architecture[0] && wanted.architecture <= device.architecture;
+    case Backend::opencl:  // The driver compiles the text, and refuses what its device lacks.
+      return true;
+  }
+  return false;
+}
+
+/// The tensors of one launch, each checked against the plan as it is added.
+class CheckedTensors {
+ public:
+  explicit CheckedTensors(const LoadedPlan& loaded) : plan_(*loaded.plan), driver_(loaded.device.driver()) {}
+
+  void add(Tensors views, const std::vector<TensorInfo>& expected, std::string_view role) {
+    const auto given = static_cast<std::size_t>(std::ranges::count_if(views, &TensorView::present));
+    if (given != expected.size()) refuse("the kernel takes {} {}, but was given {}", names(expected), role, given);
+    const TensorInfo* tensor = expected.data();
+    for (const TensorView& view : views) {
+      if (!view.present()) continue;
+      footprints_[count_] = footprint(view, *tensor++);
+      places_[count_++] = Place::of(view.origin());
+    }
+  }
+
+  void check_outputs() const {
+    for (std::size_t output = plan_.inputs.size(); output < count_; ++output) {
+      const TensorInfo& tensor = info(output);
+      if (tensor.same_as >= 0 && !footprints_[output].coincides(footprints_[tensor.same_as])) {
+        refuse("{} must be the same tensor as {}, which the kernel overwrites", tensor.name, info(tensor.same_as).name);
+      }
+      for (std::size_t other = 0; other < output; ++other) {
+        if (static_cast<int>(other) != tensor.same_as && footprints_[output].overlaps(footprints_[other])) {
+          refuse("{} overlaps {}{}", tensor.name, info(other).name,
+                 other < plan_.inputs.size() ? "; to work in place, give it `same_as` in the spec" : "");
+        }
+      }
+    }
+  }
+
+  void check_workspace(const MemoryView& workspace) const {
+    const std::int64_t bytes = plan_.workspace_bytes;
+    if (bytes == 0) return;
+    if (workspace.handle == nullptr) refuse("the kernel needs a workspace of {} bytes", bytes);
+    const Location at = locate(driver_, workspace, 0, bytes, "the workspace");
+    if (at.address % kAlignment != 0) refuse("the workspace is not aligned to {} bytes", kAlignment);
+    for (std::size_t i = 0; i < count_; ++i) {
+      const Footprint& tensor = footprints_[i];
+      if (tensor.space == at.space && tensor.first < at.address + bytes && at.address < tensor.end) {
+        refuse("the workspace overlaps {}", info(i).name);
+      }
+    }
+  }
+
+  std::span<const Place> places() const { return {places_.data(), count_}; }
+
+ private:
+  static std::string names(const std::vector<TensorInfo>& tensors) {
+    std::string list;
+    for (const TensorInfo& tensor : tensors) list += (list.empty() ? "" : ", ") + tensor.name;
+    return fmt::format("{} ({})", tensors.size(), list);
+  }
+
+  const TensorInfo& info(std::size_t tensor) const {
+    return tensor < plan_.inputs.size() ? plan_.inputs[tensor] : plan_.outputs[tensor - plan_.inputs.size()];
+  }
+
+  Footprint footprint(const TensorView& view, const TensorInfo& tensor) const {
+    if (has_type(view, tensor.type)) return Footprint::of(driver_, view.origin(), tensor.type, tensor.name);
+    const TensorType actual = view.type();
+    Footprint::of(driver_, view.origin(), actual, tensor.name);  // Its faults are plainer than a mismatch.
+    refuse("{} is {}, but the kernel was compiled for {}", tensor.name, to_string(actual), to_string(tensor.type));
+  }
+
+  const Plan& plan_;
+  const Driver& driver_;
+  std::array<Footprint, kMaxArguments> footprints_;
+  std::array<Place, kMaxArguments> places_;
+  std::size_t count_ = 0;
+};
+
+}  // namespace
+
+Kernel load(std::shared_ptr<const Plan> plan, const Device& device) {
+  if (!runs_on(plan->target, device.driver().target())) {
+    constexpr std::array kBackends = {"OpenCL", "CUDA ", "the host "};
+    refuse("the code is for {}{}, and cannot run on {} ({})", kBackends[static_cast<int>(plan->target.backend)],
+           plan->target.architecture, device.info().id, device.info().name);
+  }
+  std::size_t most = plan->inputs.size() + plan->outputs.size();
+  for (const Step& step : plan->steps) {
+    if (const auto* launch = std::get_if<Launch>(&step)) most = std::max(most, launch->arguments.size());
+  }
+  if (most > kMaxArguments) refuse("the program needs {} tensors at once, and the limit is {}", most, kMaxArguments);
+  auto executable = device.driver().load(*plan);
+  return Kernel(std::make_shared<LoadedPlan>(LoadedPlan{device, std::move(plan), std::move(executable)}));
+}
+
+}  // namespace runtime
+
+Kernel Kernel::load(const std::string& path, const Device& device) {
+  const std::string bundle = read_file(path, kMaxBundleBytes);
+  try {
+    return from_bundle(bundle, device);
+  } catch (const UserError& error) {
+    refuse("{}: {}", path, error.what());
+  }
+}
+
+Kernel Kernel::from_bundle(std::string_view bundle, const Device& device) {
+  return runtime::load(std::make_shared<Plan>(deserialize(bundle)), device);
+}
+
+const Device& Kernel::device() const { return loaded_->device; }
+const std::vector<TensorInfo>& Kernel::inputs() const { return loaded_->plan->inputs; }
+const std::vector<TensorInfo>& Kernel::outputs() const { return loaded_->plan->outputs; }
+std::int64_t Kernel::workspace_bytes() const { return loaded_->plan->workspace_bytes; }
+const std::string& Kernel::source() const { return loaded_->plan->source; }
+
+void Kernel::launch(const Stream& stream, Tensors inputs, Tensors outputs, const MemoryView& workspace) const {
+  if (stream.device() != device()) {
+    refuse("the kernel is loaded on {}, but the stream belongs to another device or context ({})", device().info().id,
+           stream.device().info().id);
+  }
+  runtime::CheckedTensors tensors(*loaded_);
+  tensors.add(inputs, this->inputs(), "inputs");
+  tensors.add(outputs, this->outputs(), "outputs");
+  tensors.check_outputs();
+  tensors.check_workspace(workspace);
+  loaded_->executable->run(stream.native(), {tensors.places(), runtime::Place::of(workspace)});
+}
+
+}  // namespace kiln

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string_view>
+
+#include "runtime/driver.h"
+
+/// The checks on callers' views, which allocate nothing unless they refuse.
+namespace kiln::runtime {
+
+/// Whether a kernel that assumes `type` reaches the right elements of `view`, with the alignment that it expects.
+bool has_type(const TensorView& view, const TensorType& type);
+
+/// Where `memory` lies, once it is known to be the driver's and to span the bytes from `first` up to `end`, counted
+/// from it. Otherwise refuses, naming it `name`.
+Location locate(const Driver& driver, const MemoryView& memory, std::int64_t first, std::int64_t end,
+                std::string_view name);
+
+/// A caller's tensor, and the addresses that it spans.
+struct Footprint {
+  const TensorType* type;
+  const void* space;
+  std::int64_t origin;
+  std::int64_t first;
+  std::int64_t end;
+
+  static Footprint of(const Driver& driver, const MemoryView& memory, const TensorType& type, std::string_view name);
+
+  bool overlaps(const Footprint& other) const;
+  /// Whether the two are one tensor, element for element.
+  bool coincides(const Footprint& other) const;
+};
+
+}  // namespace kiln::runtime

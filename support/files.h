@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace kiln {
+
+/// The contents of a file. Refuses one that cannot be read, or that is longer than `limit` bytes.
+std::string read_file(const std::filesystem::path& path, std::size_t limit);
+
+/// Replaces a file all at once: other processes see the old one or the new one, and a failure changes nothing. If this
+/// process is killed meanwhile, what remains is a file named `path`, a dot and a suffix.
+void write_file(const std::filesystem::path& path, std::string_view contents, unsigned permissions = 0666);
+
+/// The value of an environment variable; empty if it is not set.
+std::string environment(const char* name);
+
+}  // namespace kiln
