@@ -31,9 +31,10 @@ constexpr OperatorInfo kOperators[] = {
     {"sinh", 1, false, 25},     {"cosh", 1, false, 20},         {"tanh", 1, false, 20},
     {"erf", 1, false, 25},      {"erfc", 1, false, 40},         {"isnan", 1, true, 1},     {"isinf", 1, true, 1},
     {"select", 3, false, 1},    {"cast", 1, false, 1},          {"convert", 1, false, 1},
+    {"with_slope", 3, false, 0},
 };
 // clang-format on
-static_assert(std::size(kOperators) == static_cast<std::size_t>(Operator::convert) + 1);
+static_assert(std::size(kOperators) == static_cast<std::size_t>(Operator::with_slope) + 1);
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
@@ -156,6 +157,7 @@ double compute_real(Operator op, double a, double b) {
     case Operator::tanh: return std::tanh(a);
     case Operator::erf: return std::erf(a);
     case Operator::erfc: return std::erfc(a);
+    case Operator::with_slope: return a;
     default: internal_error(fmt::format("{} is not defined on reals", info(op).name));
   }  // clang-format on
 }

@@ -28,6 +28,9 @@ enum class Operator : std::uint8_t {
   select,
   cast,     ///< Real to integer truncates and saturates, with NaN giving 0; integer to integer wraps.
   convert,  ///< As into an output: to an integer by rounding to nearest even and saturating. Otherwise a `cast`.
+  /// (value, argument, slope): the value, whose derivative is the slope times the argument's. It carries a derivative
+  /// that a `fn` states as far as differentiation, which removes it.
+  with_slope,
 };
 // clang-format on
 

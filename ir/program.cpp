@@ -1,6 +1,7 @@
 #include "ir/program.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "support/error.h"
@@ -78,6 +79,19 @@ Fault fault_of(TensorId id, const Program& program) {
 }
 
 }  // namespace
+
+void make_names_unique(Program& program) {
+  std::map<std::string, int> last_suffixes;
+  for (const Tensor& tensor : program.tensors) {
+    if (tensor.role != Role::intermediate) last_suffixes.emplace(tensor.name, 1);
+  }
+  for (Tensor& tensor : program.tensors) {
+    if (tensor.role != Role::intermediate) continue;
+    const std::string stem = tensor.name;
+    while (!last_suffixes.emplace(tensor.name, 1).second)
+      tensor.name = fmt::format("{}_{}", stem, ++last_suffixes[stem]);
+  }
+}
 
 void verify(const Program& program) {
   std::set<std::string_view> names;

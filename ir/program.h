@@ -33,6 +33,9 @@ struct Program {
   std::vector<TensorId> outputs;  ///< In the order declared.
 };
 
+/// Gives a suffix to each intermediate whose name an input, an output or an earlier tensor has.
+void make_names_unique(Program& program);
+
 /// As kiln source.
 std::string to_string(const Program& program);
 std::string to_string(const Expr& expr, const Program& program);

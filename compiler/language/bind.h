@@ -27,6 +27,8 @@ struct Request {
   std::string op;                                ///< Empty for the last `def` of `source`.
   std::map<std::string, std::string> params;     ///< Each as kiln source: `2`, `[2, 1]`, `relu`, `v => v * v`.
   std::map<std::string, TensorRequest> tensors;  ///< An optional input that is not here is absent.
+  /// Whether the program will be differentiated. The derivatives that `fn`s state are then marked by `with_slope`.
+  bool mark_slopes = false;
 };
 
 /// Parses the source and binds shapes, types and parameters. Afterwards packs and calls are expanded, every conversion

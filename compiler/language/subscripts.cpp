@@ -1,0 +1,146 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "compiler/language/evaluator.h"
+#include "compiler/language/ranges.h"
+
+namespace kiln::language {
+namespace {
+
+using Op = ir::Operator;
+
+/// One subscript of an access, and what it must stay inside.
+struct Position {
+  const Number& number;
+  const Span& written;
+  int64_t size;
+  std::string dimension;
+};
+
+std::string advice(const Position& position) {
+  const std::string written = quote(position.written);
+  if (position.size == 0) return "there is nothing to read: guard the access with `if` or `where`";
+  const std::string repeat_edge = fmt::format("to repeat the edge: clamp({}, 0, {})", written, position.size - 1);
+  if (position.number.is_static) return fmt::format("subscripts run from 0 to {}", position.size - 1);
+  return fmt::format("to skip what is outside, use `where` or `if` with the condition 0 <= {} < {}\n{}", written,
+                     position.size, repeat_edge);
+}
+
+/// Proves that a subscript is in range, and gives the values that it takes: none if the access is never reached.
+ir::Interval prove(const Position& position, std::span<const ir::Expr> guards, const syntax::Subscript& subscript,
+                   const Span& span) {
+  const Number& number = position.number;
+  if (!is_integer(number.type())) {
+    fail(position.written, "a subscript must be an integer, but {} is {}\n{}", quote(position.written),
+         describe(number),
+         is_real(number.type()) ? "`//` divides integers, and i64(floor(x)) rounds a real number down"
+                                : "cast it with i64()");
+  }
+  const Range inside{0, static_cast<long double>(position.size - 1)};
+  const Range range = range_of(number.expr, guards, inside);
+  if (range.empty()) return {0, -1};
+  if (range.within(inside)) return {static_cast<int64_t>(range.low), static_cast<int64_t>(range.high)};
+  const std::string reach = range.low == range.high ? fmt::format("is {:.0f}", range.low)
+                                                    : fmt::format("runs from {:.0f} to {:.0f}", range.low, range.high);
+  const std::string subject = quote(subscript.subject->span);
+  fail(span, "{} is read outside its bounds\n{} {}, but {}{} has size {}\n{}", subject, quote(position.written), reach,
+       position.dimension, subject, position.size, advice(position));
+}
+
+}  // namespace
+
+Value Evaluator::evaluate(const syntax::Subscript& subscript, const Span& span, Scope& scope) {
+  const Value subject = evaluate(*subscript.subject, scope);
+  if (const auto* tensor = std::get_if<Tensor>(&subject)) return read(*tensor, subscript, span, scope);
+  const auto* pack = std::get_if<Pack>(&subject);
+  if (!pack) {
+    fail(span, "only tensors and lists have subscripts, but {} is {}{}", quote(subscript.subject->span),
+         describe(subject), explain(*subscript.subject, scope));
+  }
+  if (subscript.items.size() != 1) fail(span, "a list takes one subscript, not {}", subscript.items.size());
+  const syntax::Node& item = *subscript.items[0];
+  return broadcast({{{}, item.span, evaluate(item, scope)}}, span,
+                   [&](const Pack& position) { return pick(*pack, position[0], subscript, span); });
+}
+
+/// One scalar for each dimension. A scalar that is spliced fills the dimensions that the others leave.
+Evaluator::Arguments Evaluator::expand_subscripts(const syntax::Subscript& subscript, const Tensor& tensor,
+                                                  const Span& span, Scope& scope) {
+  Arguments result;
+  std::optional<std::ptrdiff_t> filler;
+  for (const syntax::Node* item : subscript.items) {
+    const auto* splice = item->as<syntax::Splice>();
+    const Span& written = splice ? splice->pack->span : item->span;
+    const Value value = evaluate(*item, scope);
+    if (const auto* pack = std::get_if<Pack>(&value); pack && splice) {
+      for (const Number& element : *pack) result.push_back({{}, written, element});
+      continue;
+    }
+    if (splice && filler) fail(item->span, "nothing fixes how often {} is repeated here", quote(written));
+    if (splice) filler = std::ssize(result);
+    result.push_back({{}, written, require_number(value, written)});
+  }
+  const std::size_t rank = tensor.shape->size();
+  if (filler && result.size() - 1 <= rank) {
+    const Argument repeated = result[*filler];
+    result.erase(result.begin() + *filler);
+    result.insert(result.begin() + *filler, rank - result.size(), repeated);
+  }
+  if (result.size() != rank) {
+    fail(span, "{} has the shape [{}], so it takes {} subscripts, not {}", quote(subscript.subject->span),
+         fmt::join(*tensor.shape, ", "), rank, result.size());
+  }
+  return result;
+}
+
+Number Evaluator::read(const Tensor& tensor, const syntax::Subscript& subscript, const Span& span, Scope& scope) {
+  if (const auto* absent = std::get_if<Number>(&tensor.contents)) return *absent;
+  const Arguments positions = expand_subscripts(subscript, tensor, span, scope);
+  const Number unreachable{ir::cast(tensor.type, static_integer(0).expr)};
+  if (std::ranges::count(guards_, ir::boolean(false)) > 0) return unreachable;
+
+  std::vector<ir::Index> indices;
+  std::vector<std::pair<ir::Variable, ir::Expr>> computed;
+  for (std::size_t d = 0; d < positions.size(); ++d) {
+    const Number& number = std::get<Number>(positions[d].value);
+    const Position position{number, positions[d].span, (*tensor.shape)[d], fmt::format("dimension {} of ", d)};
+    const ir::Interval range = prove(position, guards_, subscript, span);
+    if (range.empty()) return unreachable;
+    const ir::Expr value = ir::cast(DType::i64, number.expr);
+    if (const std::optional<ir::Index> index = ir::as_index(value)) {
+      indices.push_back(*index);
+      continue;
+    }
+    auto [known, end] = computed_subscripts_.equal_range(value);
+    known = std::find_if(known, end, [&](const auto& entry) { return entry.second.range() == range; });
+    if (known == end) known = computed_subscripts_.emplace(value, ir::Variable("at", range));
+    indices.emplace_back(known->second);
+    if (std::ranges::count(computed, std::pair(known->second, value)) == 0) computed.emplace_back(known->second, value);
+  }
+  ir::Expr element = ir::access(std::get<ir::TensorId>(tensor.contents), tensor.type, std::move(indices));
+  for (const auto& [variable, value] : computed) element = ir::bind(variable, value, element);
+  return {element};
+}
+
+/// An element of a list. A position that is not constant chooses by a balanced tree of selections.
+Number Evaluator::pick(const Pack& pack, const Number& position, const syntax::Subscript& subscript, const Span& span) {
+  const ir::Interval range =
+      prove({position, subscript.items[0]->span, std::ssize(pack), ""}, guards_, subscript, span);
+  if (position.is_static && !range.empty()) return pack[range.low];
+  DType type = arithmetic.common_type(pack);
+  if (is_real(type) && !arithmetic.checked && std::ranges::all_of(pack, &Number::is_static))
+    type = arithmetic.default_real;
+  if (range.empty()) return cast(pack.empty() ? DType::i64 : type, static_integer(0));
+
+  spend(range.high - range.low, span);
+  const auto tree = [&](const auto& self, int64_t low, int64_t high) -> Number {
+    if (low == high) return cast(type, pack[low]);
+    const int64_t middle = (low + high + 1) / 2;
+    const Number is_below = arithmetic.apply(Op::less, {position, static_integer(middle)}, span);
+    return arithmetic.select(is_below, self(self, low, middle - 1), self(self, middle, high));
+  };
+  return tree(tree, range.low, range.high);
+}
+
+}  // namespace kiln::language
