@@ -1,0 +1,43 @@
+#include "codegen/helpers.h"
+
+namespace kiln::codegen {
+namespace {
+
+// clang-format off
+constexpr Helper kHelpers[] = {
+{"shuffle_xor", kPtx | k64Bits, R"(
+$T $self($T value, uint mask) {
+  const int2 words = as_int2(value);
+  return as_$T((int2)(__nvvm_shfl_sync_bfly_i32(~0u, words.lo, mask, 31), __nvvm_shfl_sync_bfly_i32(~0u, words.hi, mask, 31)));
+})"},
+{"shuffle_xor", kPtx | kF32, "$T $self($T value, uint mask) { return __nvvm_shfl_sync_bfly_f32(~0u, value, mask, 31); }"},
+{"shuffle_xor", kPtx, "$T $self($T value, uint mask) { return __nvvm_shfl_sync_bfly_i32(~0u, value, mask, 31); }"},
+// The slow spelling that lets a GPU's schedules run on any driver. `exchange` has 8 bytes for each thread.
+{"shuffle_xor", kOpenCl, R"(
+$T $self($T value, uint mask, __local ulong* exchange) {
+  __local $T* slots = (__local $T*)exchange;
+  slots[get_local_id(0)] = value;
+  barrier(CLK_LOCAL_MEM_FENCE);
+  const $T other = slots[get_local_id(0) ^ mask];
+  barrier(CLK_LOCAL_MEM_FENCE);
+  return other;
+})"},
+
+{"arrive", kPtx, R"(
+void $self(__global uint* counter) {
+  __asm__ volatile("red.release.gpu.global.add.u32 [%0], 1;" :: "l"(counter) : "memory");
+})"},
+{"await", kPtx, R"(
+void $self(__global const uint* counter, uint count) {
+  uint seen;
+  do __asm__ volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
+  while (seen < count);
+})"},
+};
+// clang-format on
+
+}  // namespace
+
+std::span<const Helper> thread_helpers() { return kHelpers; }
+
+}  // namespace kiln::codegen
