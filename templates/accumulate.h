@@ -1,0 +1,37 @@
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "templates/evaluator.h"
+#include "templates/reducer.h"
+
+/// The part of a reduction that one thread does alone.
+namespace kiln::templates {
+
+/// The trip counts of nested loops, outermost first. Long sums are added in blocks, so that rounding errors stay small.
+struct Trips {
+  /// At least `trips` in all. Each of them adds `terms` terms to the same state.
+  Trips(int64_t trips, int terms);
+  int64_t total() const;
+
+  std::vector<int64_t> levels;
+};
+
+/// The states of several reductions at each item of a tile, one reduction after another.
+using States = std::vector<std::vector<State>>;
+
+/// Merges what `visit` gives in every trip: for each reduction and item, the states that are new in that trip.
+using Visit = std::function<std::vector<std::vector<std::vector<State>>>(const ir::Index& trip)>;
+States merge_trips(Emitter& emitter, std::span<const ir::Reduce> reductions, int items, int lanes, const Trips& trips,
+                   const Visit& visit);
+
+/// Reduces over the points that `inner` gives for each trip, at each point of `outer`. All the reductions have the
+/// variables of that layout. Its lanes, of which it has `inner_lanes`, are reduced too.
+States accumulate(const Evaluator& outer, std::span<const ir::Reduce> reductions, const Trips& trips, int inner_lanes,
+                  const std::function<ir::Layout(const ir::Index& trip)>& inner);
+
+/// Any reduction, by plain loops.
+Tile reduce_serially(const Evaluator& outer, const ir::Reduce& reduce);
+
+}  // namespace kiln::templates

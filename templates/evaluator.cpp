@@ -1,0 +1,138 @@
+#include "templates/evaluator.h"
+
+#include <algorithm>
+
+#include "support/overloaded.h"
+#include "templates/accumulate.h"
+
+namespace kiln::templates {
+
+using ir::Expr;
+using ir::Operator;
+using kir::Value;
+
+namespace {
+
+template <class Make>
+Tile make_tile(const Points& points, const Make& make) {
+  Tile tile(points.items());
+  for (int item = 0; item < points.items(); ++item) tile[item] = make(item);
+  return tile;
+}
+
+}  // namespace
+
+std::vector<ir::Condition> index_tests(const Expr& condition) {
+  std::vector<ir::Condition> tests;
+  for (const Expr& part : ir::conjuncts(condition)) {
+    if (const auto* test = part.as<ir::Test>()) tests.push_back(test->condition);
+  }
+  return tests;
+}
+
+Mask Evaluator::existing() const { return Mask(points_).within(points_.layout().bounds); }
+
+Tile Evaluator::evaluate(const Expr& expr, const std::vector<ir::Condition>& needed) {
+  std::unordered_set<Expr> used;
+  for (const Expr& node : ir::post_order({&expr, 1})) {
+    for (const Expr& child : ir::children(node)) {
+      if (!used.insert(child).second) shared_.insert(child);
+    }
+  }
+  return visit(expr, needed);
+}
+
+void Evaluator::store(const std::vector<ir::Store>& stores, const std::vector<ir::Condition>& only) {
+  std::vector<Tile> tiles;
+  tiles.reserve(stores.size());
+  for (const ir::Store& one : stores) tiles.push_back(evaluate(one.value));
+  for (std::size_t i = 0; i < stores.size(); ++i) {
+    const ir::Store& one = stores[i];
+    const ir::Tensor& tensor = emitter().problem().program.tensors[one.tensor];
+    const ir::Index place = position(tensor.type, one.subscripts);
+    Mask mask = existing().within(only);
+    // What a whole row has in common is written once, by the row's first point.
+    for (const auto& [variable, coordinate] : points_.layout().coordinates) {
+      if (!place.uses(variable)) mask.within({ir::Condition::zero(coordinate)});
+    }
+    for (const Value value : tiles[i]) emitter().named(tensor.name, value);
+    templates::store(points_, emitter().tensor(one.tensor), place, mask, tiles[i]);
+  }
+}
+
+std::optional<Tile> Evaluator::recall(const Expr& expr) const {
+  if (const auto found = known_.find(expr); found != known_.end()) return found->second;
+  const std::optional<Tile> outer = outer_ != nullptr ? outer_->recall(expr) : std::nullopt;
+  if (!outer) return std::nullopt;
+  const int inner_items = points_.items() / outer_->points_.items();
+  return make_tile(points_, [&](int item) { return (*outer)[item / inner_items]; });
+}
+
+Tile Evaluator::visit(const Expr& expr, const Guards& guards) {
+  if (std::optional<Tile> tile = recall(expr)) return std::move(*tile);
+  if (!guards.empty() && !shared_.contains(expr)) return compute(expr, guards);
+  Tile tile = compute(expr, {});
+  define(expr, tile);
+  return tile;
+}
+
+Tile Evaluator::compute(const Expr& expr, const Guards& guards) {
+  Emitter& out = emitter();
+  return std::visit(Overloaded{
+                        [&](const ir::Constant& constant) {
+                          return Tile(points_.items(), out.constant(expr.type(), constant.value));
+                        },
+                        [&](const ir::IndexValue& value) {
+                          const std::vector<ir::Index> indices = points_.at(value.index);
+                          return make_tile(points_,
+                                           [&](int item) { return out.cast(DType::i64, out.index(indices[item])); });
+                        },
+                        [&](const ir::Test& test) {
+                          const Mask mask = Mask(points_).where({test.condition});
+                          return make_tile(points_, [&](int item) { return mask.item(item); });
+                        },
+                        [&](const ir::Access& access) { return compute(access, guards); },
+                        [&](const ir::Apply& apply) { return compute(apply, expr.type(), guards); },
+                        [&](const ir::Bind& bind) { return compute(bind, guards); },
+                        [&](const ir::Reduce& reduce) { return reduce_serially(*this, reduce); },
+                    },
+                    expr.node().kind);
+}
+
+Tile Evaluator::compute(const ir::Access& access, const Guards& guards) {
+  const TensorType& type = emitter().problem().program.tensors[access.tensor].type;
+  const std::vector<ir::Condition> inside = bounds(type, access.subscripts);
+  const Mask mask = existing().where(inside).where(guards);
+  return load(points_, emitter().tensor(access.tensor), position(type, access.subscripts), mask,
+              inside.empty() ? Fill::anything : Fill::zero);
+}
+
+Tile Evaluator::compute(const ir::Apply& apply, DType type, const Guards& guards) {
+  std::vector<Tile> operands;
+  for (std::size_t i = 0; i < apply.operands.size(); ++i) {
+    Guards own = guards;
+    if (apply.op == Operator::select && i > 0) {
+      const Expr& condition = apply.operands[0];
+      std::ranges::move(index_tests(i == 1 ? condition : ir::apply(Operator::bit_not, {condition})),
+                        std::back_inserter(own));
+    }
+    operands.push_back(visit(apply.operands[i], own));
+  }
+  return make_tile(points_, [&](int item) {
+    kir::Values values;
+    for (const Tile& operand : operands) values.push_back(operand[item]);
+    const bool converts = apply.op == Operator::cast || apply.op == Operator::convert;
+    return converts ? emitter().cast(type, values[0], apply.op) : emitter().apply(apply.op, std::move(values));
+  });
+}
+
+Tile Evaluator::compute(const ir::Bind& bind, const Guards& guards) {
+  // Indices trust the variable's range, which the value keeps only under its guards.
+  const Expr low = ir::constant(DType::i64, bind.variable.range().low);
+  const Expr high = ir::constant(DType::i64, bind.variable.range().high);
+  const Expr clamped =
+      ir::apply(Operator::min, {ir::apply(Operator::max, {ir::cast(DType::i64, bind.value), low}), high});
+  return Evaluator(points_.with(bind.variable, visit(clamped, guards)), this).evaluate(bind.body, guards);
+}
+
+}  // namespace kiln::templates

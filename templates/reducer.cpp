@@ -1,0 +1,172 @@
+#include "templates/reducer.h"
+
+#include <algorithm>
+#include <iterator>
+#include <limits>
+
+namespace kiln::templates {
+
+using ir::Operator;
+using kir::Value;
+using kir::Values;
+
+namespace {
+
+/// The fields of the mean and of the variance, which alone has the third.
+enum Moment : std::uint8_t { kCount, kMean, kSquares };
+/// The fields of `argmax` and `argmin`. The position is unsigned, so that the -1 of an empty state loses every tie.
+enum Best : std::uint8_t { kValue, kPosition };
+
+bool is_moment(ir::Reducer kind) { return kind == ir::Reducer::mean || kind == ir::Reducer::var; }
+bool finds_position(ir::Reducer kind) { return kind == ir::Reducer::argmax || kind == ir::Reducer::argmin; }
+
+Operator operator_of(ir::Reducer kind) {
+  switch (kind) {
+    case ir::Reducer::prod:
+      return Operator::multiply;
+    case ir::Reducer::max:
+    case ir::Reducer::argmax:
+      return Operator::max;
+    case ir::Reducer::min:
+    case ir::Reducer::argmin:
+      return Operator::min;
+    default:
+      return Operator::add;
+  }
+}
+
+Value neutral(kir::Builder& builder, Operator op, DType type) {
+  if (op == Operator::max || op == Operator::min) {
+    return builder.constant(type, op == Operator::max ? ir::lowest(type) : ir::highest(type));
+  }
+  return builder.constant(type, op == Operator::multiply ? 1 : 0);
+}
+
+/// `value` where the state is present, and elsewhere what `op` ignores.
+Value counted(kir::Builder& builder, const State& state, Operator op, Value value) {
+  return state.present ? builder.select(state.present, value, neutral(builder, op, builder.type(value).element))
+                       : value;
+}
+
+Value half(kir::Builder& builder, Value vector, int first, int lanes) {
+  std::vector<kir::Lane> picked;
+  picked.reserve(lanes);
+  for (int lane = 0; lane < lanes; ++lane) picked.push_back({vector, first + lane});
+  return builder.pick(std::move(picked));
+}
+
+}  // namespace
+
+std::vector<DType> Reducer::fields(const ir::Reduce& reduce) {
+  const DType type = reduce.term.type();
+  if (finds_position(reduce.reducer)) return {type, DType::u64};
+  return std::vector<DType>(reduce.reducer == ir::Reducer::var ? 3 : (is_moment(reduce.reducer) ? 2 : 1), type);
+}
+
+State Reducer::empty() const {
+  const Value nothing = neutral(*builder_, operator_of(kind_), type_);
+  if (finds_position(kind_)) return {{nothing, neutral(*builder_, Operator::min, DType::u64)}};
+  if (!is_moment(kind_)) return {{nothing}};
+  State state{{nothing, builder_->constant(type_, std::numeric_limits<double>::quiet_NaN())}};
+  if (kind_ == ir::Reducer::var) state.fields.push_back(nothing);
+  return state;
+}
+
+State Reducer::of_term(Value term, Value present, Value position) const {
+  if (finds_position(kind_)) return {{term, builder_->cast(DType::u64, position)}, present};
+  if (!is_moment(kind_)) return {{term}, present};
+  State state{empty().fields, present};
+  state.fields[kCount] = builder_->constant(type_, 1);
+  state.fields[kMean] = term;
+  return state;
+}
+
+/// Left to right, so that a sum of products is a chain of multiply-adds; then across lanes and threads, by halves.
+Value Reducer::fold(Operator op, const Values& values, const Reach& reach) const {
+  kir::Builder& builder = *builder_;
+  const Value nothing = neutral(builder, op, builder.type(values.front()).element);
+  Value total = nothing;
+  for (const Value value : values) {
+    if (value != nothing) total = total == nothing ? value : builder.apply(op, {total, value});
+  }
+  for (int lanes = reach.lanes / 2; lanes > 0; lanes /= 2) {
+    total = builder.apply(op, {half(builder, total, 0, lanes), half(builder, total, lanes, lanes)});
+  }
+  for (const int partner : reach.partners) total = builder.apply(op, {total, builder.shuffle_xor(total, partner)});
+  return total;
+}
+
+State Reducer::merge(std::span<const State> states, const Reach& reach) const {
+  std::vector<State> possible;
+  std::ranges::copy_if(states, std::back_inserter(possible),
+                       [&](const State& s) { return !builder_->is_false(s.present); });
+  if (possible.empty()) return empty();
+  if (possible.size() == 1 && !possible[0].present && reach.lanes == 1 && reach.partners.empty()) return possible[0];
+  if (is_moment(kind_)) return merge_moments(possible, reach);
+  if (finds_position(kind_)) return merge_best(possible, reach);
+  Values values;
+  for (const State& state : possible) values.push_back(counted(*builder_, state, operator_of(kind_), state.fields[0]));
+  return {{fold(operator_of(kind_), values, reach)}};
+}
+
+/// The mean is kept between the least and the greatest of the means that it comes from. That makes it exact where they
+/// are all the same, and then the squares are exactly 0.
+State Reducer::merge_moments(std::span<const State> states, const Reach& reach) const {
+  kir::Builder& builder = *builder_;
+  std::vector<State> parts(states.begin(), states.end());
+  for (State& part : parts) {
+    const Value filled = builder.apply(Operator::less, {builder.constant(type_, 0), part.fields[kCount]});
+    part.present = part.present ? builder.apply(Operator::bit_and, {part.present, filled}) : filled;
+  }
+  const auto over_parts = [&](Operator op, const auto& value_of) {
+    Values values;
+    for (const State& part : parts) values.push_back(counted(builder, part, op, value_of(part.fields)));
+    return fold(op, values, reach);
+  };
+  const auto weighted = [&](const Values& part, Value value) {
+    return builder.apply(Operator::multiply, {part[kCount], value});
+  };
+  const auto mean_of = [](const Values& part) { return part[kMean]; };
+
+  const Value count = over_parts(Operator::add, [](const Values& part) { return part[kCount]; });
+  const Value total = over_parts(Operator::add, [&](const Values& part) { return weighted(part, part[kMean]); });
+  const Value least = builder.named("least", over_parts(Operator::min, mean_of));
+  const Value greatest = builder.named("greatest", over_parts(Operator::max, mean_of));
+  const Value rough = builder.apply(Operator::divide, {builder.named("total", total), builder.named("count", count)});
+  const Value mean = builder.apply(Operator::min, {builder.apply(Operator::max, {rough, least}), greatest});
+  State merged{{count, builder.named("mean", mean)}};
+  if (kind_ == ir::Reducer::mean) return merged;
+
+  const Value squares = over_parts(Operator::add, [&](const Values& part) {
+    const Value deviation = builder.named("deviation", builder.apply(Operator::subtract, {part[kMean], mean}));
+    const Value between = builder.apply(Operator::multiply, {weighted(part, deviation), deviation});
+    return fold(Operator::add, {part[kSquares], between}, {});
+  });
+  merged.fields.push_back(builder.named("squares", squares));
+  return merged;
+}
+
+State Reducer::merge_best(std::span<const State> states, const Reach& reach) const {
+  kir::Builder& builder = *builder_;
+  Values values;
+  for (const State& state : states) values.push_back(counted(builder, state, operator_of(kind_), state.fields[kValue]));
+  const Value best = builder.named("best", fold(operator_of(kind_), values, reach));
+  Values positions;
+  for (const State& state : states) {
+    Value wins = builder.apply(Operator::equal, {state.fields[kValue], best});
+    if (is_real(type_))
+      wins = builder.apply(Operator::bit_or, {wins, builder.apply(Operator::isnan, {state.fields[kValue]})});
+    const Value position = counted(builder, state, Operator::min, state.fields[kPosition]);
+    positions.push_back(counted(builder, {.present = wins}, Operator::min, position));
+  }
+  return {{best, builder.named("position", fold(Operator::min, positions, reach))}};
+}
+
+Value Reducer::finish(const State& state, ir::Reducer wanted) const {
+  if (finds_position(wanted)) return builder_->cast(DType::i64, state.fields[kPosition]);
+  if (wanted == ir::Reducer::var)
+    return builder_->apply(Operator::divide, {state.fields[kSquares], state.fields[kCount]});
+  return state.fields[wanted == ir::Reducer::mean ? kMean : 0];
+}
+
+}  // namespace kiln::templates

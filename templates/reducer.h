@@ -1,0 +1,49 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "ir/builder.h"
+#include "ir/expr.h"
+
+namespace kiln::templates {
+
+/// The reduction of some of the terms.
+struct State {
+  kir::Values fields;
+  kir::Value present;  ///< If given, the fields count only where it is true.
+};
+
+/// What a merge takes in besides the states that it is given.
+struct Reach {
+  int lanes = 1;              ///< The lanes of each state, which leaves scalars.
+  std::vector<int> partners;  ///< Other threads of the subgroup, by the bits in which their numbers differ.
+};
+
+/// A reducer as a state, a way to merge states, and a finish. All levels of a reduction use the same merge: registers,
+/// loops, lanes, subgroups, local memory and the workspace. Threads that merge with each other get the same bits.
+class Reducer {
+ public:
+  Reducer(kir::Builder& builder, const ir::Reduce& reduce)
+      : builder_(&builder), kind_(reduce.reducer), type_(reduce.term.type()) {}
+
+  /// The types of a state's fields.
+  static std::vector<DType> fields(const ir::Reduce& reduce);
+
+  State empty() const;
+  State of_term(kir::Value term, kir::Value present, kir::Value position) const;
+  State merge(std::span<const State> states, const Reach& reach = {}) const;
+  /// `wanted` is this reducer, or the mean when this is the variance.
+  kir::Value finish(const State& state, ir::Reducer wanted) const;
+
+ private:
+  kir::Value fold(ir::Operator op, const kir::Values& values, const Reach& reach) const;
+  State merge_moments(std::span<const State> states, const Reach& reach) const;
+  State merge_best(std::span<const State> states, const Reach& reach) const;
+
+  kir::Builder* builder_;
+  ir::Reducer kind_;
+  DType type_;
+};
+
+}  // namespace kiln::templates

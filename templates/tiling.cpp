@@ -1,0 +1,66 @@
+#include "templates/tiling.h"
+
+namespace kiln::templates {
+
+using ir::Index;
+
+int Tiling::lanes() const {
+  int count = 1;
+  for (const AxisTiling& tiled : axes) count *= tiled.lanes;
+  return count;
+}
+
+int Tiling::items() const {
+  int count = repeats;
+  for (const AxisTiling& tiled : axes) count *= tiled.phases * tiled.patch;
+  return count;
+}
+
+int64_t Tiling::cells() const {
+  int64_t count = 1;
+  for (const AxisTiling& tiled : axes) count *= round_up(tiled.cells(), tiled.neighbours);
+  return count;
+}
+
+ir::Layout Tiling::layout(const Index& step, const Index& thread) const {
+  ir::Layout layout{.lane = {"lane", lanes()}};
+  const auto new_register = [&](const char* name, int extent) -> Index {
+    return extent == 1 ? Index(0) : layout.registers.emplace_back(name, extent);
+  };
+  const Index cell = (step * repeats + new_register("repeat", repeats)) * threads + thread;
+
+  // The cell's number has two digits for each axis: the low ones count neighbours, the high ones neighbourhoods.
+  std::vector<Index> places(axes.size());
+  int64_t weight = 1;
+  for (const bool low : {true, false}) {
+    for (std::size_t a = axes.size(); a-- > 0;) {
+      const int64_t base = low ? axes[a].neighbours : ceil_div(axes[a].cells(), axes[a].neighbours);
+      const bool leading = weight * base == cells();
+      if (base > 1)
+        places[a] = places[a] + (leading ? cell / weight : cell / weight % base) * (low ? 1 : axes[a].neighbours);
+      weight *= base;
+    }
+  }
+  if (cells() == 1) layout.bounds.push_back(ir::Condition::less(cell, 1));
+
+  for (std::size_t a = 0; a < axes.size(); ++a) {
+    const AxisTiling& tiled = axes[a];
+    const Index vector = places[a] * tiled.patch + new_register("patch", tiled.patch);
+    const Index point = vector * tiled.lanes + (tiled.lanes > 1 ? layout.lane : Index(0));
+    for (const ir::Variable& merged : tiled.axis.variables) layout.coordinates.emplace_back(merged, 0);
+    layout.coordinates.back().second = point * tiled.phases + new_register("phase", tiled.phases);
+  }
+  const ir::Substitution unskewed = layout.coordinates;
+  for (const AxisTiling& tiled : axes) {
+    for (auto& [variable, coordinate] : layout.coordinates) {
+      if (variable != tiled.axis.variable()) continue;
+      coordinate = coordinate - tiled.skew.substitute(unskewed);
+      layout.bounds.push_back(ir::Condition::non_negative(coordinate));
+      layout.bounds.push_back(ir::Condition::less(coordinate, tiled.axis.extent));
+    }
+  }
+  std::erase_if(layout.bounds, [](const ir::Condition& bound) { return bound.decide() == true; });
+  return layout;
+}
+
+}  // namespace kiln::templates

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <vector>
+
+#include "ir/layout.h"
+
+namespace kiln::templates {
+
+/// One index, or several that every address and test treats as one, outermost first.
+struct Axis {
+  std::vector<ir::Variable> variables;
+  int64_t extent = 1;
+
+  /// The variable that takes the axis's coordinate. The others are 0, which gives the same addresses and tests.
+  const ir::Variable& variable() const { return variables.back(); }
+};
+
+/// How an axis is cut into cells of consecutive points, each held by one thread. Within a cell the phase varies
+/// fastest, then the lane, then the place in the patch.
+struct AxisTiling {
+  Axis axis;
+  int phases = 1;
+  int lanes = 1;
+  int patch = 1;
+  /// How many of its cells stay next to each other in the order of cells, which shapes a work-group's share.
+  int64_t neighbours = 1;
+  /// How far the cells start before the axis does, so that they start at aligned addresses. It uses other indices.
+  ir::Index skew;
+
+  int cell_size() const { return phases * lanes * patch; }
+  int64_t cells() const { return ceil_div(axis.extent + skew.range().high, cell_size()); }
+};
+
+/// Deals the cells of an index space to threads. In each step, `threads` threads take consecutive cells, `repeats`
+/// times.
+struct Tiling {
+  std::vector<AxisTiling> axes;  ///< Outermost first. At most one has lanes.
+  int threads = 1;
+  int repeats = 1;
+
+  int lanes() const;
+  int items() const;
+  int64_t cells() const;
+  int64_t steps() const { return ceil_div(cells(), int64_t{threads} * repeats); }
+
+  /// The points of one thread in one step, which may be past the last.
+  ir::Layout layout(const ir::Index& step, const ir::Index& thread) const;
+};
+
+}  // namespace kiln::templates

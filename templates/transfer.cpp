@@ -1,0 +1,206 @@
+#include "templates/transfer.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+namespace kiln::templates {
+
+using ir::Index;
+using kir::Value;
+
+namespace {
+
+struct Point {
+  int item;
+  int lane;
+};
+
+/// The points whose positions differ only by constants, by those constants.
+struct Family {
+  Index base;
+  std::map<int64_t, std::vector<Point>> points;
+};
+
+/// One access to memory.
+struct Chunk {
+  kir::Address address;
+  std::vector<std::vector<Point>> slots;  ///< For each element, the points that lie there.
+  bool readable = false;                  ///< Whether all of it may be read as soon as one of its points may.
+  int item = -1;                          ///< The item that it is, lane for lane, if there is one.
+
+  int width() const { return static_cast<int>(slots.size()); }
+};
+
+/// Cuts the points of a tile into chunks.
+class Cutter {
+ public:
+  Cutter(const Points& points, const Region& region, bool may_skip_elements)
+      : points_(points), emitter_(points.emitter()), region_(region), may_skip_elements_(may_skip_elements) {
+    const int element_bytes = size_of(emitter_.kernel().buffers[region.buffer].element);
+    widest_ = std::clamp(emitter_.target().vector_bytes / element_bytes, 1, std::min(points.vector_width(), 16));
+  }
+
+  std::vector<Chunk> cut(const Index& position) && {
+    const std::vector<Index> positions = points_.at(position);
+    for (int item = 0; item < points_.items(); ++item) sort_item(item, positions[item]);
+    for (const Family& family : families_) cut_family(family);
+    return std::move(chunks_);
+  }
+
+ private:
+  void sort_item(int item, const Index& position) {
+    const ir::Variable& lane = points_.layout().lane;
+    const std::optional<int64_t> stride = position.coefficient(lane);
+    const Index first = points_.in_lane(position, 0);
+    if (const Value looked_up = emitter_.address(region_.buffer, first).index;
+        looked_up && emitter_.type(looked_up).lanes > 1) {
+      return scatter(item, position);
+    }
+    if (emitter_.target().unaligned_vectors && stride == 1) {
+      Chunk chunk{.address = emitter_.address(region_.buffer, first), .item = item};
+      for (int i = 0; i < points_.lanes(); ++i) chunk.slots.push_back({{item, i}});
+      chunks_.push_back(std::move(chunk));
+    } else if (emitter_.target().unaligned_vectors && stride == 0 && may_skip_elements_) {
+      // Such a processor broadcasts from memory for free, and from a register at a price.
+      Chunk chunk{.address = emitter_.address(region_.buffer, first), .slots = {{}}, .readable = true};
+      for (int i = 0; i < points_.lanes(); ++i) chunk.slots[0].push_back({item, i});
+      chunks_.push_back(std::move(chunk));
+    } else if (stride) {
+      Family& family = family_of(first);
+      for (int i = 0; i < points_.lanes(); ++i) family.points[first.constant() + i * *stride].push_back({item, i});
+    } else {
+      for (int i = 0; i < points_.lanes(); ++i) {
+        const Index own = points_.in_lane(position, i);
+        family_of(own).points[own.constant()].push_back({item, i});
+      }
+    }
+  }
+
+  /// Positions that were read from data have nothing in common.
+  void scatter(int item, const Index& position) {
+    const kir::Address addresses = emitter_.address(region_.buffer, position);
+    for (int lane = 0; lane < points_.lanes(); ++lane) {
+      Chunk chunk{.address = addresses, .slots = {{{item, lane}}}, .readable = true};
+      chunk.address.index = emitter_.lane(addresses.index, lane);
+      chunks_.push_back(std::move(chunk));
+    }
+  }
+
+  Family& family_of(const Index& position) {
+    const auto [found, is_new] = family_numbers_.try_emplace(position - position.constant(), families_.size());
+    if (is_new) families_.push_back({.base = found->first});
+    return families_[found->second];
+  }
+
+  void cut_family(const Family& family) {
+    int width = widest_;
+    int64_t origin = family.points.begin()->first;
+    if (!emitter_.target().unaligned_vectors) {
+      while (!((family.base + region_.offset) % width).as_constant()) width /= 2;
+      origin = -((family.base + region_.offset) % width).constant();
+    }
+    for (auto next = family.points.begin(); next != family.points.end();) {
+      const int64_t start = origin + floor_div(next->first - origin, width) * width;
+      cut_block(family, start, width);
+      next = family.points.lower_bound(start + width);
+    }
+  }
+
+  /// Halves an aligned block until an access to it wastes nothing, or is a load that needs both halves.
+  void cut_block(const Family& family, int64_t start, int width) {
+    const auto first = family.points.lower_bound(start);
+    const auto end = family.points.lower_bound(start + width);
+    const auto used = std::distance(first, end);
+    if (used == 0) return;
+    const int half = width / 2;
+    const bool straddles = first->first < start + half && std::prev(end)->first >= start + half;
+    if (used < width && !(may_skip_elements_ && straddles)) {
+      cut_block(family, start, half);
+      cut_block(family, start + half, half);
+      return;
+    }
+    const bool aligned = !emitter_.target().unaligned_vectors;
+    const Index position = family.base + start;
+    const auto on_boundary = [&](int64_t place) { return floor_mod(place + region_.offset, width) == 0; };
+    Chunk chunk{.address = emitter_.address(region_.buffer, position, aligned ? width : 1)};
+    chunk.slots.resize(width);
+    for (auto slot = first; slot != end; ++slot) chunk.slots[slot->first - start] = slot->second;
+    chunk.readable = (aligned && on_boundary(region_.span.low) && on_boundary(region_.span.high + 1)) ||
+                     region_.span.contains({position.range().low, position.range().high + width - 1});
+    chunks_.push_back(std::move(chunk));
+  }
+
+  const Points& points_;
+  Emitter& emitter_;
+  const Region& region_;
+  bool may_skip_elements_;
+  int widest_ = 1;
+  std::vector<Family> families_;
+  std::unordered_map<Index, std::size_t> family_numbers_;
+  std::vector<Chunk> chunks_;
+};
+
+Value any_of(Emitter& emitter, const std::set<Value>& values) {
+  Value any = emitter.boolean(false);
+  for (const Value value : values) any = emitter.apply(ir::Operator::bit_or, {any, value});
+  return any;
+}
+
+/// For each element of a chunk, whether a point needs it; or one scalar for all of them, if `whole`.
+Value chunk_mask(Emitter& emitter, const Chunk& chunk, const Mask& mask, bool whole) {
+  if (chunk.item >= 0) return mask.item(chunk.item);
+  std::set<Value> needs;
+  std::vector<kir::Lane> lanes;
+  for (const std::vector<Point>& slot : chunk.slots) {
+    for (const Point point : slot) needs.insert(mask.element(point.item, point.lane));
+    if (whole) continue;
+    lanes.push_back({any_of(emitter, needs)});
+    needs.clear();
+  }
+  return whole ? any_of(emitter, needs) : emitter.pick(std::move(lanes));
+}
+
+}  // namespace
+
+Tile load(const Points& points, const Region& region, const Index& position, const Mask& mask, Fill fill) {
+  Emitter& emitter = points.emitter();
+  const kir::Buffer buffer = emitter.kernel().buffers[region.buffer];
+  std::vector<std::vector<kir::Lane>> items(points.items(), std::vector<kir::Lane>(points.lanes()));
+  for (const Chunk& chunk : Cutter(points, region, true).cut(position)) {
+    const Value needed = chunk_mask(emitter, chunk, mask, chunk.readable);
+    const Value value = emitter.named(buffer.name, emitter.load(chunk.address, chunk.width(), needed));
+    for (int slot = 0; slot < chunk.width(); ++slot) {
+      for (const Point point : chunk.slots[slot]) {
+        kir::Lane& lane = items[point.item][point.lane] = {value, slot};
+        if (fill == Fill::anything || chunk.item >= 0) continue;
+        const Value exists = mask.element(point.item, point.lane);
+        if (exists == emitter.lane(needed, slot)) continue;
+        lane = {emitter.select(exists, emitter.lane(value, slot), emitter.constant(buffer.element, 0))};
+      }
+    }
+  }
+  Tile tile;
+  tile.reserve(items.size());
+  for (std::vector<kir::Lane>& lanes : items) tile.push_back(emitter.pick(std::move(lanes)));
+  return tile;
+}
+
+void store(const Points& points, const Region& region, const Index& position, const Mask& mask, const Tile& tile) {
+  Emitter& emitter = points.emitter();
+  for (const Chunk& chunk : Cutter(points, region, false).cut(position)) {
+    std::vector<kir::Lane> lanes;
+    for (const std::vector<Point>& slot : chunk.slots) {
+      // Of the points at one address, the mask lets at most one through.
+      Value value = emitter.lane(tile[slot.front().item], slot.front().lane);
+      for (const Point other : std::span(slot).subspan(1)) {
+        value = emitter.select(mask.element(other.item, other.lane), emitter.lane(tile[other.item], other.lane), value);
+      }
+      lanes.push_back({value});
+    }
+    const Value value = emitter.broadcast(emitter.pick(std::move(lanes)), chunk.width());
+    emitter.store(chunk.address, value, chunk_mask(emitter, chunk, mask, false));
+  }
+}
+
+}  // namespace kiln::templates
