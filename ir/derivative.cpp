@@ -106,7 +106,10 @@ std::optional<Share> binary_share(Op op, bool first, const Real& g, const Real& 
 std::optional<Share> share(const Expr& node, std::size_t place, const Real& g) {
   const auto& [op, operands] = *node.as<Apply>();
   if (op == Op::select) return Share{g, place == 1 ? operands[0] : negation(operands[0])};
-  if (op == Op::with_slope) return place == 1 ? std::optional(Share{g * Real{operands[2]}}) : std::nullopt;
+  if (op == Op::with_slope) {
+    if (place != 1 || operands[2] == g.number(0).expr) return std::nullopt;
+    return Share{g * Real{operands[2]}};
+  }
   if (op == Op::cast || op == Op::convert) return Share{{cast(computing_type(operands[0].type()), g.expr)}};
   if (operands.size() == 1) return unary_share(op, g, {operands[0]}, {node});
   return binary_share(op, place == 0, g, {operands[0]}, {operands[1]}, {node});

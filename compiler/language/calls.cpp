@@ -108,19 +108,30 @@ Value Evaluator::call(const Function& function, const Arguments& arguments, cons
 }
 
 Value Evaluator::call_builtin(Op op, const Arguments& arguments, const Span& span) {
-  const ir::OperatorInfo& info = ir::info(op);
   for (const Argument& argument : arguments) {
-    if (argument.name) fail(*argument.name, "the arguments of {} have no names", info.name);
+    if (argument.name) fail(*argument.name, "the arguments of a built-in function have no names");
   }
-  const bool is_extremum = op == Op::min || op == Op::max;
-  if (is_extremum ? arguments.size() < 2 : std::ssize(arguments) != info.arity) {
-    fail(span, "{} takes {}, not {}{}", info.name, info.arity == 1 ? "one argument" : "two arguments", arguments.size(),
-         is_extremum ? fmt::format("\nto reduce, name the index: {}(i: x[i])", info.name) : "");
+  if (op == Op::add || op == Op::multiply || op == Op::min || op == Op::max) return combine(op, arguments, span);
+  const ir::OperatorInfo& info = ir::info(op);
+  if (std::ssize(arguments) != info.arity) {
+    fail(span, "{} takes {}, not {}", info.name, info.arity == 1 ? "one argument" : "two arguments", arguments.size());
   }
-  if (!is_extremum) return apply(op, arguments, span);
-  Argument best = arguments[0];
-  for (const Argument& next : std::span(arguments).subspan(1)) best.value = apply(op, {best, next}, span);
-  return std::move(best.value);
+  return apply(op, arguments, span);
+}
+
+/// `sum`, `prod`, `min` or `max` without indices: of several arguments, or of the elements of one pack.
+Value Evaluator::combine(Op op, const Arguments& arguments, const Span& span) {
+  const Pack* pack = arguments.size() == 1 ? std::get_if<Pack>(&arguments[0].value) : nullptr;
+  if (pack && pack->empty() && (op == Op::add || op == Op::multiply)) return static_integer(op == Op::add ? 0 : 1);
+  if (pack ? pack->empty() : arguments.size() < 2) {
+    fail(span, "this takes several arguments, or a pack of them\nto reduce a tensor, name an index: sum(i: x[i])");
+  }
+  const auto operand = [&](std::size_t place) { return pack ? Argument{{}, span, (*pack)[place]} : arguments[place]; };
+  Argument result = operand(0);
+  for (std::size_t place = 1; place < (pack ? pack->size() : arguments.size()); ++place) {
+    result.value = apply(op, {result, operand(place)}, span);
+  }
+  return std::move(result.value);
 }
 
 Scope& Evaluator::pass_arguments(const Closure<syntax::Function>& closure, const Arguments& arguments,

@@ -94,6 +94,7 @@ class Evaluator {
   Value evaluate(const syntax::Call& call, const Span& span, Scope& scope);
   Value call(const Function& function, const Arguments& arguments, const Span& span);
   Value call_builtin(ir::Operator op, const Arguments& arguments, const Span& span);
+  Value combine(ir::Operator op, const Arguments& arguments, const Span& span);
   Value call_closure(const Closure<syntax::Function>& closure, const Arguments& arguments, const Span& span);
   Scope& pass_arguments(const Closure<syntax::Function>& closure, const Arguments& arguments, const Span& span);
   Number mark_slopes(const Number& value, const Closure<syntax::Function>& closure, Scope& scope, const Span& span);

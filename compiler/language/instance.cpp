@@ -79,7 +79,7 @@ class Instance {
 
  private:
   std::optional<Value>& slot(const Span& name) { return scope_.slots.at(name.text()).value; }
-  DeclaredShape shape_of(const syntax::TensorDeclaration& tensor) { return {tensor, scope_, evaluator_}; }
+  DeclaredShape shape_of(const syntax::TensorDeclaration& tensor) { return {def_, tensor, scope_, evaluator_}; }
 
   const Tensor* argument(const syntax::TensorDeclaration& input) const {
     const auto found = invocation_.inputs.find(input.name.text());

@@ -19,6 +19,8 @@ const std::map<std::string_view, Value>& builtins() {
         {"inf", static_real(std::numeric_limits<double>::infinity())},
         {"nan", static_real(std::numeric_limits<double>::quiet_NaN())},
         {"diff", Function{Differentiator{}}},
+        {"sum", Function{ir::Operator::add}},
+        {"prod", Function{ir::Operator::multiply}},
     };
     using enum ir::Operator;
     for (const ir::Operator op :

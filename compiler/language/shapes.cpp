@@ -50,12 +50,53 @@ void DeclaredShape::spread(std::vector<Part>& parts, std::size_t rank, const std
   if (free) free->width = rank - taken;
 }
 
+/// The length of a known pack that `name` meets in the arithmetic or the comparisons of `node`.
+std::optional<std::size_t> DeclaredShape::length_met(std::string_view name, const syntax::Node& node) {
+  bool is_mentioned = false;
+  std::optional<std::size_t> length;
+  for (std::vector<const syntax::Node*> pending = {&node}; !pending.empty();) {
+    const syntax::Node& next = *pending.back();
+    pending.pop_back();
+    if (next.as<syntax::Name>()) {
+      is_mentioned = is_mentioned || next.span.text() == name;
+      const auto slot = scope_.slots.find(next.span.text());
+      const Pack* pack =
+          slot != scope_.slots.end() && slot->second.value ? std::get_if<Pack>(&*slot->second.value) : nullptr;
+      if (pack) length = pack->size();
+    }
+    if (next.as<syntax::Subscript>() || next.as<syntax::List>()) continue;
+    const auto* chain = next.as<syntax::Chain>();
+    for (const syntax::Node* child : syntax::children(next)) {
+      if (!chain || chain->kind != syntax::Chain::Kind::logical) {
+        pending.push_back(child);
+      } else if (const auto found = length_met(name, *child)) {
+        return found;
+      }
+    }
+  }
+  return is_mentioned ? length : std::nullopt;
+}
+
+std::optional<std::size_t> DeclaredShape::length_met(std::string_view name) {
+  std::vector<const syntax::Node*> places;
+  for (const syntax::Let& let : def_.lets) places.push_back(let.value);
+  for (const syntax::Require& requirement : def_.requirements) places.push_back(requirement.condition);
+  for (const syntax::TensorDeclaration& output : def_.outputs)
+    std::ranges::copy(output.shape, std::back_inserter(places));
+  for (const syntax::Node* place : places) {
+    if (const auto length = length_met(name, *place)) return length;
+  }
+  return std::nullopt;
+}
+
 bool DeclaredShape::has_several_packs() const { return std::ranges::count_if(parts(), &Part::spliced) > 1; }
 
 void DeclaredShape::take(const Shape& actual) {
   std::vector<Part> all = parts();
   for (Part& part : all) {
-    if (part.spliced && has_several_packs()) evaluate(part);
+    if (!part.spliced || !has_several_packs()) continue;
+    evaluate(part);
+    if (is_open(*part.node)) part.width = length_met(part.node->span.text());
   }
   spread(all, actual.size(), fmt::format("its shape is [{}]", fmt::join(actual, ", ")));
   auto size = actual.begin();

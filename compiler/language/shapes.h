@@ -11,8 +11,9 @@ namespace kiln::language {
 /// nothing defines yet is open, and takes its value from a tensor.
 class DeclaredShape {
  public:
-  DeclaredShape(const syntax::TensorDeclaration& declaration, Scope& scope, Evaluator& evaluator)
-      : declaration_(declaration), scope_(scope), evaluator_(evaluator) {}
+  DeclaredShape(const syntax::Def& def, const syntax::TensorDeclaration& declaration, Scope& scope,
+                Evaluator& evaluator)
+      : def_(def), declaration_(declaration), scope_(scope), evaluator_(evaluator) {}
 
   /// Whether it has several packs, so that other tensors or lists must first fix the lengths of all but one.
   bool has_several_packs() const;
@@ -37,8 +38,11 @@ class DeclaredShape {
   bool is_open(const syntax::Node& node) const;
   std::vector<Part> parts() const;
   void evaluate(Part& part);
+  std::optional<std::size_t> length_met(std::string_view name, const syntax::Node& node);
+  std::optional<std::size_t> length_met(std::string_view name);
   void spread(std::vector<Part>& parts, std::size_t rank, const std::string& actual) const;
 
+  const syntax::Def& def_;
   const syntax::TensorDeclaration& declaration_;
   Scope& scope_;
   Evaluator& evaluator_;

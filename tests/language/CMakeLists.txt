@@ -1,0 +1,1 @@
+kiln_test(language kiln_language)
