@@ -1,0 +1,126 @@
+#include "templates/anchor.h"
+
+#include <algorithm>
+#include <iterator>
+#include <unordered_map>
+
+namespace kiln::templates {
+
+using ir::Expr;
+using ir::Variable;
+
+namespace {
+
+std::vector<Variable> varying(std::vector<Variable> variables) {
+  std::erase_if(variables, [](const Variable& variable) { return variable.extent() == 1; });
+  return variables;
+}
+
+/// Pairs each of `from` with one of `to` that has its extent, in order where there is a choice.
+std::optional<ir::Substitution> pair_by_extent(const std::vector<Variable>& from, std::vector<Variable> to) {
+  ir::Substitution pairs;
+  for (const Variable& variable : from) {
+    const auto match = std::ranges::find(to, variable.extent(), &Variable::extent);
+    if (match == to.end()) return std::nullopt;
+    pairs.emplace_back(variable, *match);
+    to.erase(match);
+  }
+  return to.empty() ? std::optional(pairs) : std::nullopt;
+}
+
+/// The reductions that depend on the domain alone, by how many others must finish before each can start.
+std::vector<std::vector<Expr>> reductions_by_stage(const ir::Group& group) {
+  std::vector<Expr> values;
+  values.reserve(group.stores.size());
+  for (const ir::Store& store : group.stores) values.push_back(store.value);
+  const auto in_domain = [&](const Variable& variable) { return std::ranges::count(group.domain, variable) > 0; };
+  std::vector<std::vector<Expr>> stages;
+  std::unordered_map<Expr, std::size_t> ready_after;
+  for (const Expr& node : ir::post_order(values)) {
+    std::size_t stage = 0;
+    for (const Expr& child : ir::children(node)) stage = std::max(stage, ready_after[child]);
+    const auto* reduce = node.as<ir::Reduce>();
+    if (reduce != nullptr && !varying(reduce->variables).empty() &&
+        std::ranges::all_of(node.free_variables(), in_domain)) {
+      if (stage == stages.size()) stages.emplace_back();
+      stages[stage++].push_back(node);
+    }
+    ready_after[node] = stage;
+  }
+  return stages;
+}
+
+bool is_moment(const ir::Reduce& reduce) {
+  return reduce.reducer == ir::Reducer::mean || reduce.reducer == ir::Reducer::var;
+}
+
+std::optional<Stage> make_stage(const std::vector<Expr>& nodes, const std::vector<Variable>& reduced) {
+  Stage stage;
+  for (const Expr& node : nodes) {
+    const ir::Reduce& own = *node.as<ir::Reduce>();
+    const std::optional<ir::Substitution> renaming = pair_by_extent(varying(own.variables), reduced);
+    if (!renaming) return std::nullopt;
+    const ir::Reduce reduce{own.reducer, reduced, ir::substitute(own.condition, *renaming),
+                            ir::substitute(own.term, *renaming), own.position.substitute(*renaming)};
+    auto twin = std::ranges::find_if(stage.reductions, [&](const ir::Reduce& other) {
+      return (other.reducer == reduce.reducer || (is_moment(other) && is_moment(reduce))) &&
+             other.term == reduce.term && other.condition == reduce.condition && other.position == reduce.position;
+    });
+    if (twin == stage.reductions.end()) twin = stage.reductions.insert(twin, reduce);
+    if (reduce.reducer == ir::Reducer::var) twin->reducer = ir::Reducer::var;
+    stage.results.push_back({node, static_cast<int>(twin - stage.reductions.begin())});
+  }
+  return stage;
+}
+
+Survey survey_of(const Problem& problem, const std::vector<Variable>& reduced, const std::vector<Stage>& stages) {
+  std::vector<Variable> variables = problem.group.domain;
+  variables.insert(variables.end(), reduced.begin(), reduced.end());
+  std::vector<Expr> values;
+  for (const Stage& stage : stages) {
+    for (const ir::Reduce& reduce : stage.reductions) {
+      values.insert(values.end(), {reduce.term, reduce.condition, ir::index_value(reduce.position)});
+    }
+  }
+  return {problem.program, variables, std::move(values), problem.group.stores};
+}
+
+}  // namespace
+
+std::optional<Anchor> find_anchor(const Problem& problem) {
+  const ir::Group& group = problem.group;
+  const std::vector<std::vector<Expr>> nodes = reductions_by_stage(group);
+  if (nodes.empty()) return std::nullopt;
+
+  const auto uses = [](const ir::Store& store, const Variable& variable) {
+    return std::ranges::any_of(store.subscripts, [&](const ir::Index& subscript) { return subscript.uses(variable); });
+  };
+  std::vector<Variable> kept;
+  std::vector<Variable> spread;
+  for (const Variable& variable : varying(group.domain)) {
+    const auto chooses_row = [&](const std::vector<Expr>& stage) {
+      return std::ranges::any_of(stage, [&](const Expr& node) { return node.uses(variable); });
+    };
+    (std::ranges::any_of(nodes, chooses_row) ? kept : spread).push_back(variable);
+  }
+  const std::vector<Variable> reduced = spread.empty() ? varying(nodes[0][0].as<ir::Reduce>()->variables) : spread;
+
+  std::vector<Stage> stages;
+  for (const std::vector<Expr>& stage_nodes : nodes) {
+    std::optional<Stage> stage = make_stage(stage_nodes, reduced);
+    if (!stage) return std::nullopt;
+    stages.push_back(std::move(*stage));
+  }
+  Anchor anchor{.kept = kept, .reduced = reduced, .stages = stages, .survey = survey_of(problem, reduced, stages)};
+  for (const ir::Store& store : group.stores) {
+    const auto used = std::ranges::count_if(spread, [&](const Variable& variable) { return uses(store, variable); });
+    (used == 0 ? anchor.row_stores : anchor.spread_stores).push_back(store);
+  }
+  return anchor;
+}
+
+Anchor pointwise_anchor(const Problem& problem) {
+  return {.kept = problem.group.domain, .row_stores = problem.group.stores, .survey = survey_of(problem, {}, {})};
+}
+
+}  // namespace kiln::templates

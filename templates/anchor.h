@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "templates/survey.h"
+
+namespace kiln::templates {
+
+/// Reductions that can run side by side, because none needs another's result.
+struct Stage {
+  struct Result {
+    ir::Expr node;  ///< A `Reduce` of the group.
+    int reduction;  ///< The one that computes it. A mean comes with the variance of the same terms.
+  };
+  std::vector<ir::Reduce> reductions;  ///< Over `Anchor::reduced`.
+  std::vector<Result> results;
+};
+
+/// A group seen as rows that are reduced: `kept` chooses a row, and `reduced` runs along it.
+struct Anchor {
+  std::vector<ir::Variable> kept;
+  std::vector<ir::Variable> reduced;
+  std::vector<Stage> stages;
+  std::vector<ir::Store> row_stores;     ///< One element for each row.
+  std::vector<ir::Store> spread_stores;  ///< One element for each point of a row.
+  Survey survey;
+};
+
+/// Nothing if the group has no reduction, or if its outermost reductions do not all run over one row.
+std::optional<Anchor> find_anchor(const Problem& problem);
+
+/// The group as rows of one point, which leaves any reductions to the evaluator.
+Anchor pointwise_anchor(const Problem& problem);
+
+}  // namespace kiln::templates

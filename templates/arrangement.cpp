@@ -1,0 +1,214 @@
+#include "templates/arrangement.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "templates/partials.h"
+#include "templates/staging.h"
+
+namespace kiln::templates {
+
+using ir::Condition;
+using ir::Index;
+using kir::Values;
+
+namespace {
+
+std::vector<Axis> axes_of(const Tiling& tiling) {
+  std::vector<Axis> axes;
+  axes.reserve(tiling.axes.size());
+  for (const AxisTiling& tiled : tiling.axes) axes.push_back(tiled.axis);
+  return axes;
+}
+
+/// What one work-group does for one step of the kept axes and one part of their rows.
+class Share {
+ public:
+  Share(Emitter& emitter, const Anchor& anchor, const Arrangement& arrangement, const Index& step, Index part)
+      : emitter_(emitter),
+        anchor_(anchor),
+        arrangement_(arrangement),
+        part_(std::move(part)),
+        member_(arrangement.team().member(emitter.thread_id())),
+        rows_({emitter, named(arrangement.kept.layout(step, arrangement.team().number(emitter.thread_id()))),
+               arrangement.vector_width}) {
+    if (arrangement.staged) stage_turned_inputs(rows_, anchor, arrangement.kept, step);
+  }
+
+  /// The states of this part of the rows.
+  States reduce(const Stage& stage) {
+    const auto inner = [&](const Index& trip) { return along_row(trip); };
+    States states = accumulate(rows_, stage.reductions, arrangement_.trips(), arrangement_.reduced.lanes(), inner);
+    return merge_team(rows_, stage.reductions, std::move(states), arrangement_.team());
+  }
+
+  void publish(const Partials& partials, const States& states) {
+    partials.write(rows_, states, part_, {Condition::zero(member_)});
+  }
+
+  States collect(const Partials& partials) { return partials.merge(rows_, arrangement_.team()); }
+
+  void finish(const Stage& stage, const States& states) {
+    for (const auto& [node, reduction] : stage.results) {
+      const Reducer reducer(emitter_, stage.reductions[reduction]);
+      const ir::Reducer wanted = node.as<ir::Reduce>()->reducer;
+      Tile tile;
+      for (const State& state : states[reduction]) {
+        tile.push_back(emitter_.named(std::string(name_of(wanted)), reducer.finish(state, wanted)));
+      }
+      rows_.define(node, std::move(tile));
+    }
+  }
+
+  void store() {
+    rows_.store(anchor_.row_stores, {Condition::zero(member_), Condition::zero(part_)});
+    if (anchor_.spread_stores.empty()) return;
+    emitter_.repeat("trip", arrangement_.trips().total(), {}, [&](const Index& trip, const Values&) {
+      rows_.nested(along_row(trip)).store(anchor_.spread_stores);
+      return Values{};
+    });
+  }
+
+ private:
+  ir::Layout along_row(const Index& trip) const {
+    return named(arrangement_.reduced.layout(part_ * arrangement_.trips().total() + trip, member_));
+  }
+
+  /// Offers the user's names for the coordinates.
+  ir::Layout named(ir::Layout layout) const {
+    ir::Substitution first = layout.item(0);
+    first.emplace_back(layout.lane, 0);
+    for (const auto& [variable, coordinate] : layout.coordinates)
+      emitter_.name_index(variable.name(), coordinate.substitute(first));
+    return layout;
+  }
+
+  Emitter& emitter_;
+  const Anchor& anchor_;
+  const Arrangement& arrangement_;
+  Index part_;
+  Index member_;
+  Evaluator rows_;
+};
+
+class Lowering {
+ public:
+  Lowering(const Problem& problem, const Anchor& anchor, const Arrangement& arrangement, Memory& memory)
+      : problem_(problem), anchor_(anchor), arrangement_(arrangement), memory_(memory) {
+    if (arrangement.parts == 1) return;
+    const bool one_row = arrangement.kept.threads * arrangement.kept.lanes() == 1;
+    for (const Stage& stage : anchor.stages) {
+      partials_.emplace_back(memory, stage.reductions, axes_of(arrangement.kept), arrangement.parts, one_row,
+                             arrangement.resident_groups > 0);
+    }
+  }
+
+  Steps run() {
+    if (arrangement_.parts == 1) return {whole_rows()};
+    return arrangement_.resident_groups > 0 ? waiting_parts() : separate_stages();
+  }
+
+ private:
+  template <class Work>
+  kir::Kernel kernel(const Arrangement& arrangement, bool backwards, const Work& work) const {
+    Emitter emitter(problem_, memory_, {.groups = arrangement.groups(), .threads = arrangement.threads()});
+    const Index group = backwards ? arrangement.groups() - 1 - emitter.group_id() : emitter.group_id();
+    emitter.repeat("step", arrangement.steps, {}, [&](const Index& step, const Values&) {
+      Share share(emitter, anchor_, arrangement, group / arrangement.parts * arrangement.steps + step,
+                  group % arrangement.parts);
+      work(share);
+      return Values{};
+    });
+    return std::move(emitter).finish();
+  }
+
+  kir::Kernel whole_rows() const {
+    return kernel(arrangement_, false, [&](Share& share) {
+      for (const Stage& stage : anchor_.stages) share.finish(stage, share.reduce(stage));
+      share.store();
+    });
+  }
+
+  /// Each kernel starts from the partial results of those before it. They run in turn forwards and backwards, to begin
+  /// with what is still in the cache.
+  Steps separate_stages() const {
+    Steps steps;
+    const std::size_t stages = anchor_.stages.size();
+    for (std::size_t done = 0; done <= stages; ++done) {
+      const bool only_merges = done == stages && anchor_.spread_stores.empty();
+      steps.emplace_back(
+          kernel(only_merges ? for_merging() : arrangement_, done % 2 == 1 && !only_merges, [&](Share& share) {
+            for (std::size_t s = 0; s < done; ++s) share.finish(anchor_.stages[s], share.collect(partials_[s]));
+            if (done == stages) return share.store();
+            share.publish(partials_[done], share.reduce(anchor_.stages[done]));
+          }));
+    }
+    return steps;
+  }
+
+  /// Merging is little work, which waits on latency, so it is spread over as many threads as it can use.
+  Arrangement for_merging() const {
+    Arrangement merging{.members_adjacent = arrangement_.kept.threads * arrangement_.kept.lanes() == 1,
+                        .vector_width = arrangement_.vector_width};
+    const bool simt = problem_.target.is_simt();
+    for (const AxisTiling& tiled : arrangement_.kept.axes)
+      merging.kept.axes.push_back({.axis = tiled.axis, .lanes = simt ? 1 : tiled.lanes});
+    const int threads = std::min(problem_.target.max_threads, 256);
+    const int64_t most = merging.members_adjacent ? threads : std::max(threads / 8, 1);
+    merging.reduced.threads =
+        static_cast<int>(std::bit_floor<std::uint64_t>(std::clamp<int64_t>(arrangement_.parts / 4, 1, most)));
+    merging.kept.threads = threads / merging.reduced.threads;
+    return merging;
+  }
+
+  /// One resident grid, which loops over the rows. Their points stay in registers while the parts trade their states.
+  Steps waiting_parts() const {
+    const int64_t parts = arrangement_.parts;
+    const int64_t rows = arrangement_.kept.steps();
+    const WorkspaceArgument counters = memory_.allocate(rows * size_of(DType::u32));
+    Emitter emitter(problem_, memory_,
+                    {.groups = rows * parts, .threads = arrangement_.threads(), .team = static_cast<int>(parts)});
+    emitter.kernel().resident_groups = arrangement_.resident_groups;
+    const kir::BufferId arrivals = emitter.add_buffer(
+        {.name = "arrivals", .element = DType::u32, .argument = counters, .written = true, .coherent = true});
+    const kir::Value launched = emitter.emit(kir::Call{.builtin = kir::Builtin::group_count}, kir::Type{DType::u32});
+    const kir::Value teams = emitter.apply(ir::Operator::floor_divide, {launched, emitter.index(parts)});
+
+    const auto body = [&](const Index& row, const Values&) {
+      Share share(emitter, anchor_, arrangement_, row, emitter.group_id() % parts);
+      for (std::size_t s = 0; s < anchor_.stages.size(); ++s) {
+        share.publish(partials_[s], share.reduce(anchor_.stages[s]));
+        meet(emitter, emitter.address(arrivals, row), parts * static_cast<int64_t>(s + 1));
+        share.finish(anchor_.stages[s], share.collect(partials_[s]));
+      }
+      share.store();
+      return Values{};
+    };
+    emitter.loop({"row", rows}, emitter.index(emitter.group_id() / parts), emitter.index(rows), teams, {}, body);
+    return {Clear{counters.offset, rows * size_of(DType::u32)}, std::move(emitter).finish()};
+  }
+
+  /// Counts this work-group in, and waits until the counter reaches `count`.
+  static void meet(Emitter& emitter, const kir::Address& counter, int64_t count) {
+    emitter.barrier();
+    emitter.when(emitter.test(Condition::zero(emitter.thread_id())), [&] {
+      emitter.emit(kir::Call{.builtin = kir::Builtin::arrive, .address = counter});
+      emitter.emit(kir::Call{kir::Builtin::await, {emitter.index(count)}, counter});
+    });
+    emitter.barrier();
+  }
+
+  const Problem& problem_;
+  const Anchor& anchor_;
+  const Arrangement& arrangement_;
+  Memory& memory_;
+  std::vector<Partials> partials_;  ///< For each stage.
+};
+
+}  // namespace
+
+Steps lower(const Problem& problem, const Anchor& anchor, const Arrangement& arrangement, Memory& memory) {
+  return Lowering(problem, anchor, arrangement, memory).run();
+}
+
+}  // namespace kiln::templates

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "plan/schedule.h"
+#include "plan/target.h"
+
+namespace kiln::templates {
+
+/// Gathers a template's settings and sorts them by their estimated cost.
+class Candidates {
+ public:
+  Candidates(const Knobs& fixed, const Target& target) : fixed_(fixed), target_(target) {}
+
+  /// The value that a knob is fixed at, or else the proposals, without repeats.
+  std::vector<int> values(std::string_view knob, std::vector<int> proposals) const;
+  /// The same for `threads`. A CPU has one whatever is asked, so that a spec serves on every device.
+  std::vector<int> threads(std::vector<int> proposals) const;
+
+  void add(Knobs knobs, double cost);
+  /// Without those that are expected to be several times slower than the best.
+  std::vector<Knobs> best_first() &&;
+
+ private:
+  const Knobs& fixed_;
+  const Target& target_;
+  std::vector<std::pair<double, Knobs>> found_;
+};
+
+/// A factor that is 1 at the ideal value, and grows by `slope` each time the value doubles or halves.
+double distance(double value, double ideal, double slope);
+
+/// How many times longer a GPU takes because so few threads leave it idle.
+double idleness(const Target& target, double threads);
+
+inline int knob(const Knobs& knobs, std::string_view name) { return static_cast<int>(knobs.find(name)->second); }
+
+}  // namespace kiln::templates

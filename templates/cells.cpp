@@ -1,0 +1,213 @@
+#include "templates/cells.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace kiln::templates {
+
+using ir::Index;
+using ir::Variable;
+
+namespace {
+
+constexpr int64_t kLongestUnrolledPeriod = 8;
+constexpr int64_t kMostTaps = 11;
+/// An axis no longer than this is held whole by a thread, unless vectors divide it.
+constexpr int64_t kTinyExtent = 7;
+/// Bounds the size of the code, and so the time to compile it.
+constexpr int kMostPointsOnGpu = 1536;
+constexpr int kMostItems = 512;
+/// A larger cell must save this share of the accesses to be worth its registers.
+constexpr double kLeastSaving = 0.08;
+
+int points_of(const std::vector<AxisTiling>& axes) {
+  int points = 1;
+  for (const AxisTiling& tiled : axes) points *= tiled.cell_size();
+  return points;
+}
+
+/// The next larger patch: about twice the size, and a divisor of a short axis.
+int next_patch(const AxisTiling& tiled) {
+  const int64_t vectors = ceil_div(tiled.axis.extent, int64_t{tiled.phases} * tiled.lanes);
+  for (const int patch : {2 * tiled.patch, 2 * tiled.patch - 1, 3 * tiled.patch / 2, 3 * tiled.patch}) {
+    if (patch > tiled.patch && vectors % patch == 0) return patch;
+  }
+  return static_cast<int>(std::min<int64_t>(int64_t{2} * tiled.patch, vectors));
+}
+
+}  // namespace
+
+int natural_vector_width(const Survey& survey, const Target& target) {
+  // A CPU's vectors are also those that it computes in.
+  int widest = target.is_simt() ? 1 : size_of(DType::f32);
+  for (const Touch& touch : survey.touches()) {
+    if (touch.bytes * 8 >= survey.touches().front().bytes) widest = std::max(widest, size_of(touch.type->dtype));
+  }
+  return std::clamp(target.vector_bytes / widest, 1, 16);
+}
+
+Cells::Cells(const Anchor& anchor, const Target& target, const Touch& lead, int vector_width, bool lanes_may_reduce)
+    : survey_(anchor.survey), target_(target), lead_(lead), vector_width_(vector_width) {
+  for (Axis& axis : survey_.axes(anchor.kept, lead)) kept_.push_back({std::move(axis)});
+  for (Axis& axis : survey_.axes(anchor.reduced, lead)) reduced_.push_back({std::move(axis)});
+  const std::vector<AxisTiling*> axes = all();
+  for (auto tiled = axes.rbegin(); tiled != axes.rend(); ++tiled) {
+    const int64_t period = std::min(survey_.period((*tiled)->axis), (*tiled)->axis.extent);
+    if (period <= kLongestUnrolledPeriod && period * points() <= 32) (*tiled)->phases = static_cast<int>(period);
+  }
+  place_lanes(lanes_may_reduce);
+  // Taps are on the side that the threads do not spread over.
+  std::vector<AxisTiling>& taps = lanes_may_reduce ? kept_ : reduced_;
+  for (auto tiled = taps.rbegin(); tiled != taps.rend(); ++tiled) {
+    if (tiled->axis.extent <= kMostTaps && survey_.slides(tiled->axis)) hold_whole(*tiled);
+  }
+}
+
+std::vector<AxisTiling*> Cells::all() {
+  std::vector<AxisTiling*> axes;
+  for (AxisTiling& tiled : reduced_) axes.push_back(&tiled);
+  for (AxisTiling& tiled : kept_) axes.push_back(&tiled);
+  return axes;
+}
+
+int Cells::kept_points() const { return points_of(kept_); }
+int Cells::points() const { return points_of(kept_) * points_of(reduced_); }
+
+bool Cells::fits() const {
+  const int lanes = Tiling{kept_}.lanes() * Tiling{reduced_}.lanes();
+  const int held = target_.is_simt() ? kept_points() : kept_points() / Tiling{kept_}.lanes() * vector_width_;
+  return points() <= kMostItems * lanes && (!target_.is_simt() || points() <= kMostPointsOnGpu) &&
+         held * size_of(DType::f32) <= std::max(target_.register_bytes / 2, 256);
+}
+
+void Cells::hold_whole(AxisTiling& tiled) {
+  const int before = tiled.patch;
+  tiled.patch = static_cast<int>(ceil_div(tiled.axis.extent, int64_t{tiled.phases} * tiled.lanes));
+  if (!fits()) tiled.patch = before;
+}
+
+void Cells::place_lanes(bool lanes_may_reduce) {
+  std::vector<AxisTiling*> axes = all();
+  if (!lanes_may_reduce) axes.erase(axes.begin(), axes.begin() + std::ssize(reduced_));
+  std::erase_if(axes, [&](const AxisTiling* tiled) { return !lead_.position.uses(tiled->axis.variable()); });
+  std::ranges::sort(axes, {}, [&](const AxisTiling* tiled) {
+    return std::tuple(lead_.stride(tiled->axis.variable()), -tiled->axis.extent, tiled->axis.variable());
+  });
+  int run = 1;  // The consecutive elements that the cell has without lanes.
+  for (AxisTiling* tiled : axes) {
+    const int64_t extent = tiled->axis.extent;
+    const bool tiny = extent <= kTinyExtent && (extent % vector_width_ != 0 || extent < 4);
+    if (tiny && tiled != axes.back() && run * extent <= 2 * kTinyExtent) {
+      hold_whole(*tiled);
+      run *= tiled->cell_size();
+      continue;
+    }
+    run *= tiled->phases;
+    const int wanted = target_.is_simt() ? vector_width_ / std::min(run & -run, vector_width_) : vector_width_;
+    tiled->lanes = static_cast<int>(
+        std::min<std::uint64_t>(wanted, std::bit_ceil<std::uint64_t>(ceil_div(extent, tiled->phases))));
+    along_lanes_ = tiled->axis.variable();
+    lanes_reduce_ = std::ranges::any_of(reduced_, [&](const AxisTiling& other) { return &other == tiled; });
+    return;
+  }
+}
+
+void Cells::grow(int patch) {
+  const int64_t limit = int64_t{points()} * patch;
+  while (true) {
+    AxisTiling* best = nullptr;
+    double least = accesses() * padding() * (1 - kLeastSaving);
+    for (AxisTiling* tiled : all()) {
+      const int before = std::exchange(tiled->patch, next_patch(*tiled));
+      // On a GPU, a second vector in a row pushes the neighbouring thread's apart.
+      const double spacing = target_.is_simt() && tiled->axis.variable() == along_lanes_ ? 1.1 : 1;
+      const double cost = points() <= limit && fits() ? accesses() * padding() * spacing : least;
+      tiled->patch = before;
+      if (cost < least) std::tie(best, least) = std::pair(tiled, cost);
+    }
+    if (best == nullptr) return;
+    best->patch = next_patch(*best);
+  }
+}
+
+double Cells::padding() const {
+  double ratio = 1;
+  for (const auto* axes : {&kept_, &reduced_}) {
+    for (const AxisTiling& tiled : *axes) {
+      ratio *= static_cast<double>(tiled.cells() * tiled.cell_size()) / static_cast<double>(tiled.axis.extent);
+    }
+  }
+  return ratio;
+}
+
+double Cells::accesses() const {
+  ir::Substitution cell;
+  for (const auto* axes : {&kept_, &reduced_}) {
+    for (const AxisTiling& tiled : *axes) {
+      for (const Variable& merged : tiled.axis.variables) cell.emplace_back(merged, 0);
+      cell.back().second = Variable("cell", tiled.cell_size());
+    }
+  }
+  double total = 0;
+  for (const Touch& touch : survey_.touches()) {
+    // What no reduced axis moves is touched once for all the cells of a row.
+    const auto moves = [&](const AxisTiling& tiled) { return touch.position.uses(tiled.axis.variable()); };
+    const double cells = std::ranges::any_of(reduced_, moves) ? 1 : static_cast<double>(Tiling{reduced_}.cells());
+    total += accesses(touch, cell) / cells;
+  }
+  return total / points();
+}
+
+double Cells::accesses(const Touch& touch, const ir::Substitution& cell) const {
+  std::vector<std::pair<int64_t, int64_t>> spans;  // The stride of each dimension, and how much of it the cell covers.
+  for (std::size_t d = 0; d < touch.subscripts.size(); ++d) {
+    const Index subscript = touch.subscripts[d].substitute(cell);
+    int64_t combinations = 1;
+    for (const Variable& variable : subscript.variables()) combinations *= variable.extent();
+    const int64_t width = subscript.range().high - subscript.range().low + 1;
+    const int64_t stride = std::abs(touch.type->strides[d]);
+    if (width > 1 && stride > 0)
+      spans.emplace_back(stride, stride == 1 && width <= 2 * combinations ? width : std::min(width, combinations));
+  }
+  std::ranges::sort(spans);
+  double elements = 1;
+  int64_t run = 1;
+  for (const auto& [stride, span] : spans) {
+    elements *= static_cast<double>(span);
+    if (stride == run) run *= span;
+  }
+  const bool in_vectors = target_.is_simt() || (along_lanes_ && touch.position.uses(*along_lanes_));
+  const int64_t widest =
+      std::clamp(target_.vector_bytes / size_of(touch.type->dtype), 1, in_vectors ? vector_width_ : 1);
+  return elements / static_cast<double>(std::min(run, widest));
+}
+
+bool Cells::align() {
+  if (target_.unaligned_vectors || !along_lanes_) return true;
+  ir::Substitution starts;
+  AxisTiling* vector = nullptr;
+  std::vector<Variable> unrolled;
+  for (AxisTiling* tiled : all()) {
+    for (const Variable& merged : tiled->axis.variables) starts.emplace_back(merged, 0);
+    starts.back().second = Index(tiled->axis.variable()) * tiled->cell_size();
+    if (tiled->axis.variable() == along_lanes_) vector = tiled;
+    if (tiled->cell_size() > 1) unrolled.push_back(tiled->axis.variable());
+  }
+  if (lead_.position.coefficient(*along_lanes_) != 1) return true;
+  const int width = std::min(vector->lanes * vector->phases & -(vector->lanes * vector->phases),
+                             std::max(target_.vector_bytes / size_of(lead_.type->dtype), 1));
+  Index start = lead_.position.substitute({{*along_lanes_, 0}}) + lead_.type->offset;
+  for (const auto& [variable, value] : starts) {
+    if (value.as_constant()) start = start.substitute({{variable, 0}});
+  }
+  const Index skew = start % width;
+  if (skew == 0) return true;
+  // A skew that differs within the cell would pull its rows apart, and one on phases would mix them.
+  if (vector->phases > 1 ||
+      std::ranges::any_of(unrolled, [&](const Variable& variable) { return skew.uses(variable); }))
+    return false;
+  vector->skew = skew;
+  return true;
+}
+
+}  // namespace kiln::templates

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "templates/anchor.h"
+
+namespace kiln::templates {
+
+/// Shapes the cell of an anchor, the points that one thread holds at a time, so that it needs few accesses to memory.
+class Cells {
+ public:
+  /// Orders the axes as `lead` lies in memory, and gives lanes to its fastest: among the kept axes, or among all.
+  /// Stride phases, a filter's taps and tiny fast axes go whole into the cell.
+  Cells(const Anchor& anchor, const Target& target, const Touch& lead, int vector_width, bool lanes_may_reduce);
+
+  /// Enlarges the cell, along the axis that saves most accesses each time, up to `patch` times the points it had.
+  void grow(int patch);
+  /// Starts the vectors at `lead`'s aligned addresses if they do not anyway, and says whether they then do.
+  bool align();
+
+  const std::vector<AxisTiling>& kept() const { return kept_; }
+  const std::vector<AxisTiling>& reduced() const { return reduced_; }
+  bool lanes_reduce() const { return lanes_reduce_; }
+  /// Loads and stores for each point, by an estimate that counts a vector as one.
+  double accesses() const;
+  /// The points of the kept axes, and of all axes.
+  int kept_points() const;
+  int points() const;
+  /// Points in cells for each point that exists.
+  double padding() const;
+
+ private:
+  std::vector<AxisTiling*> all();
+  void place_lanes(bool lanes_may_reduce);
+  void hold_whole(AxisTiling& tiled);
+  bool fits() const;
+  double accesses(const Touch& touch, const ir::Substitution& cell) const;
+
+  const Survey& survey_;
+  const Target& target_;
+  const Touch& lead_;
+  int vector_width_;
+  std::vector<AxisTiling> kept_;
+  std::vector<AxisTiling> reduced_;
+  bool lanes_reduce_ = false;
+  std::optional<ir::Variable> along_lanes_;
+};
+
+/// The width at which the widest of the large tensors fills a vector.
+int natural_vector_width(const Survey& survey, const Target& target);
+
+}  // namespace kiln::templates

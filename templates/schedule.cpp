@@ -1,0 +1,70 @@
+#include "templates/schedule.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "support/error.h"
+#include "templates/templates.h"
+
+namespace kiln::templates {
+namespace {
+
+/// The most particular come first: the first that matches a group is its default.
+constexpr std::array kTemplates = {&kRows, &kWindow, &kReduce, &kMap};
+
+const Template& template_named(std::string_view name) {
+  std::vector<std::string_view> names;
+  for (const Template* one : kTemplates) {
+    if (one->name == name) return *one;
+    names.push_back(one->name);
+  }
+  refuse("there is no template called {}; there are {}", name, fmt::join(names, ", "));
+}
+
+std::string to_string(const Knobs& knobs) {
+  std::vector<std::string> settings;
+  for (const auto& [name, value] : knobs) settings.push_back(fmt::format("{} = {}", name, value));
+  return fmt::to_string(fmt::join(settings, ", "));
+}
+
+const std::string& result_name(const Problem& problem) {
+  return problem.program.tensors[problem.group.stores.back().tensor].name;
+}
+
+}  // namespace
+
+std::vector<Schedule> candidate_schedules(const Problem& problem, const Schedule& request) {
+  const Template* wanted = request.template_name.empty() ? nullptr : &template_named(request.template_name);
+  if (wanted != nullptr && !wanted->matches(problem))
+    refuse("the {} template cannot compute {}", wanted->name, result_name(problem));
+  std::vector<Schedule> schedules;
+  for (const Template* one : kTemplates) {
+    const bool is_needless_fallback = one == &kMap && !schedules.empty();
+    if (wanted != nullptr ? one != wanted : is_needless_fallback || !one->matches(problem)) continue;
+    for (Knobs& knobs : one->candidates(problem, request.knobs))
+      schedules.push_back({std::string(one->name), std::move(knobs)});
+  }
+  if (schedules.empty()) refuse("no schedule for {} has {}", result_name(problem), to_string(request.knobs));
+  return schedules;
+}
+
+Steps lower(const Problem& problem, const Schedule& schedule, const std::string& name, Memory& memory) {
+  Steps steps = template_named(schedule.template_name).lower(problem, schedule.knobs, memory);
+  const auto kernels =
+      std::ranges::count_if(steps, [](const auto& step) { return std::holds_alternative<kir::Kernel>(step); });
+  int number = 0;
+  for (auto& step : steps) {
+    auto* kernel = std::get_if<kir::Kernel>(&step);
+    if (kernel == nullptr) continue;
+    kernel->name = kernels == 1 ? name : fmt::format("{}_pass{}", name, ++number);
+    kernel->comment =
+        fmt::format("{}: {}\n{} work-groups of {} threads\n{}", schedule.template_name, to_string(schedule.knobs),
+                    kernel->grid.groups, kernel->grid.threads, kernel->comment);
+    kir::verify(*kernel);
+  }
+  return steps;
+}
+
+}  // namespace kiln::templates

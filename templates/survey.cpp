@@ -1,0 +1,116 @@
+#include "templates/survey.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "templates/emitter.h"
+
+namespace kiln::templates {
+
+using ir::Index;
+using ir::Variable;
+
+namespace {
+
+/// Longer periods are all the same to a template: too long to unroll.
+constexpr int64_t kLongestPeriod = int64_t{1} << 20;
+
+int64_t period_in(const Index& index, const Variable& variable) {
+  int64_t period = 1;
+  for (const ir::Term& term : index.terms()) {
+    const ir::Atom& atom = term.atom;
+    if (atom.kind() == ir::Atom::Kind::variable || !atom.uses(variable)) continue;
+    int64_t own = period_in(atom.left(), variable);
+    if (atom.kind() == ir::Atom::Kind::quotient || atom.kind() == ir::Atom::Kind::remainder) {
+      const int64_t divisor = atom.right().constant();
+      own *= std::min(divisor / std::gcd(divisor, atom.left().coefficient(variable).value_or(1)), kLongestPeriod);
+    }
+    period = std::min(std::lcm(period, std::min(own, kLongestPeriod)), kLongestPeriod);
+  }
+  return period;
+}
+
+}  // namespace
+
+double Touch::stride(const Variable& variable) const {
+  if (const auto coefficient = position.coefficient(variable)) return std::abs(static_cast<double>(*coefficient));
+  ir::Substitution others;
+  for (const Variable& other : position.variables()) {
+    if (other != variable) others.emplace_back(other, other.range().low);
+  }
+  const ir::Interval range = position.substitute(others).range();
+  return std::max(static_cast<double>(range.high - range.low), 1.0) / static_cast<double>(variable.extent() - 1);
+}
+
+Survey::Survey(const ir::Program& program, std::span<const Variable> variables, std::vector<ir::Expr> values,
+               std::span<const ir::Store> stores) {
+  const auto note = [&](ir::TensorId tensor, const std::vector<Index>& subscripts, bool is_store) {
+    const TensorType& type = program.tensors[tensor].type;
+    Touch touch{tensor, &type, subscripts, position(type, subscripts), is_store};
+    indices_.push_back(touch.position);
+    for (const ir::Condition& bound : bounds(type, subscripts)) indices_.push_back(bound.index());
+    double points = 1;
+    for (const Variable& variable : touch.position.variables()) {
+      if (std::ranges::count(variables, variable) == 0) return;
+      points *= static_cast<double>(variable.extent());
+    }
+    touch.bytes = std::min(points, static_cast<double>(type.elements())) * size_of(type.dtype);
+    const auto smaller = std::ranges::upper_bound(touches_, touch.bytes, std::greater<>(), &Touch::bytes);
+    touches_.insert(smaller, std::move(touch));
+  };
+  for (const ir::Store& store : stores) values.push_back(store.value);
+  for (const ir::Expr& node : ir::post_order(values)) {
+    if (const auto* access = node.as<ir::Access>()) note(access->tensor, access->subscripts, false);
+    if (const auto* value = node.as<ir::IndexValue>()) indices_.push_back(value->index);
+    if (const auto* test = node.as<ir::Test>()) indices_.push_back(test->condition.index());
+    if (const auto* reduce = node.as<ir::Reduce>()) indices_.push_back(reduce->position);
+  }
+  for (const ir::Store& store : stores) note(store.tensor, store.subscripts, true);
+}
+
+const Touch& Survey::largest_store() const { return *std::ranges::find_if(touches_, &Touch::is_store); }
+
+std::vector<Axis> Survey::axes(std::vector<Variable> variables, const Touch& lead) const {
+  std::erase_if(variables, [](const Variable& variable) { return variable.extent() == 1; });
+  // What `lead` does not use goes outermost, in the order of the largest tensor that does use it.
+  std::ranges::sort(variables, {}, [&](const Variable& variable) {
+    if (lead.position.uses(variable)) return std::tuple(1, -lead.stride(variable), variable);
+    const auto user = std::ranges::find_if(touches_, [&](const Touch& touch) { return touch.position.uses(variable); });
+    return std::tuple(0, user == touches_.end() ? -std::numeric_limits<double>::infinity() : -user->stride(variable),
+                      variable);
+  });
+  std::vector<Axis> axes;
+  for (const Variable& variable : variables) {
+    if (axes.empty() || !can_merge(axes.back(), variable)) axes.emplace_back();
+    axes.back().variables.push_back(variable);
+    axes.back().extent *= variable.extent();
+  }
+  return axes;
+}
+
+bool Survey::can_merge(const Axis& outer, const Variable& inner) const {
+  return std::ranges::all_of(indices_, [&](const Index& index) {
+    const std::optional<int64_t> large = index.coefficient(outer.variable());
+    const std::optional<int64_t> small = index.coefficient(inner);
+    return large && small && *large % inner.extent() == 0 && *large / inner.extent() == *small;
+  });
+}
+
+int64_t Survey::period(const Axis& axis) const {
+  int64_t period = 1;
+  for (const Index& index : indices_)
+    period = std::min(std::lcm(period, period_in(index, axis.variable())), kLongestPeriod);
+  return period;
+}
+
+bool Survey::slides(const Axis& axis) const {
+  return std::ranges::any_of(touches_, [&](const Touch& touch) {
+    return !touch.is_store && std::ranges::any_of(touch.subscripts, [&](const Index& subscript) {
+      return subscript.uses(axis.variable()) && subscript.variables().size() > 1;
+    });
+  });
+}
+
+}  // namespace kiln::templates

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "templates/template.h"
+#include "templates/tiling.h"
+
+namespace kiln::templates {
+
+/// One load or store of a group.
+struct Touch {
+  ir::TensorId tensor = 0;
+  const TensorType* type = nullptr;
+  std::vector<ir::Index> subscripts;
+  ir::Index position;
+  bool is_store = false;
+  double bytes = 0;  ///< How much of the tensor it reaches.
+
+  /// The average distance in elements between neighbours along an index; 0 if it does not use that index.
+  double stride(const ir::Variable& variable) const;
+};
+
+/// How some expressions and stores use memory and indices: what a template needs to know to order and cut its axes.
+class Survey {
+ public:
+  /// Looks only at the accesses that use no index but `variables`.
+  Survey(const ir::Program& program, std::span<const ir::Variable> variables, std::vector<ir::Expr> values,
+         std::span<const ir::Store> stores);
+
+  const std::vector<Touch>& touches() const { return touches_; }  ///< Those that reach most come first.
+  const Touch& largest_store() const;
+
+  /// The variables as axes, in the order in which `lead` lies in memory, and merged wherever possible.
+  std::vector<Axis> axes(std::vector<ir::Variable> variables, const Touch& lead) const;
+  /// The least step in an axis after which its quotients and remainders repeat their pattern, such as a stride.
+  int64_t period(const Axis& axis) const;
+  /// Whether an axis shares a subscript with another, as a filter's taps do with the image's.
+  bool slides(const Axis& axis) const;
+
+ private:
+  bool can_merge(const Axis& outer, const ir::Variable& inner) const;
+
+  std::vector<Touch> touches_;
+  std::vector<ir::Index> indices_;  ///< Every address, test and index value.
+};
+
+}  // namespace kiln::templates

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "templates/template.h"
+
+namespace kiln::templates {
+
+/// Each thread computes its own outputs, with no reduction or with serial ones. It is the fallback for any group.
+extern const Template kMap;
+/// Each thread computes a patch of outputs, whose reductions share what it loads: stencils, pooling, thin convolutions.
+extern const Template kWindow;
+/// Long reductions, shared among the threads of a work-group and split among work-groups.
+extern const Template kReduce;
+/// Reductions whose results are spread back over their row, which stays in registers where it can.
+extern const Template kRows;
+
+}  // namespace kiln::templates
