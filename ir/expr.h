@@ -134,6 +134,13 @@ Expr with_children(const Expr& expr, std::vector<Expr> replacements);
 std::vector<Expr> post_order(std::span<const Expr> roots);
 /// The same, but it does not look inside a node for which `enter` is false.
 std::vector<Expr> post_order(std::span<const Expr> roots, const std::function<bool(const Expr&)>& enter);
+/// The distinct nodes of one kind under `roots`, in post-order.
+template <class Kind>
+std::vector<Expr> find_all(std::span<const Expr> roots) {
+  std::vector<Expr> nodes = post_order(roots);
+  std::erase_if(nodes, [](const Expr& node) { return node.as<Kind>() == nullptr; });
+  return nodes;
+}
 /// Rebuilds `expr` from the leaves up. `change` sees each distinct node once, with its children already changed.
 Expr rewrite(const Expr& expr, const std::function<Expr(const Expr&)>& change);
 /// Replaces free variables.

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ir/group.h"
+
+/// Small questions about definitions and groups that the steps of fusion share.
+namespace kiln::passes {
+
+/// Fusion stores a tensor rather than build an expression deeper than this.
+inline constexpr int kMaxFusedDepth = 512;
+
+/// The distinct `Access` nodes in a tensor's definition. None for an input.
+std::vector<ir::Expr> reads_of(const ir::Tensor& tensor);
+
+/// The tensor that an `Access` node reads.
+inline ir::TensorId source_of(const ir::Expr& read) { return read.as<ir::Access>()->tensor; }
+inline const std::vector<ir::Index>& subscripts_of(const ir::Expr& read) { return read.as<ir::Access>()->subscripts; }
+
+std::vector<ir::Expr> values_of(const ir::Group& group);
+/// The distinct `Access` nodes of one tensor in a group.
+std::vector<ir::Expr> reads_in(const ir::Group& group, ir::TensorId tensor);
+void replace_reads(ir::Group& group, ir::TensorId tensor, const std::function<ir::Expr(const ir::Expr&)>& replacement);
+
+/// The value of one element.
+ir::Expr instantiate(const ir::Definition& definition, std::span<const ir::Index> subscripts);
+
+/// Whether `expr` uses each of the variables that has more than one value.
+bool uses_all(const ir::Expr& expr, std::span<const ir::Variable> variables);
+
+/// How many points the variables span, as a real because it may be any size.
+double points_of(std::span<const ir::Variable> variables);
+
+/// Replaces each variable of `from` by one of `to` with the same extent, in order. It leaves out those that find none.
+ir::Substitution pair_by_extent(std::span<const ir::Variable> from, std::vector<ir::Variable> to);
+
+/// Hands out names that no tensor has yet.
+class TensorNames {
+ public:
+  explicit TensorNames(const ir::Program& program);
+  std::string fresh(const std::string& wanted);
+
+ private:
+  std::set<std::string> taken_;
+};
+
+}  // namespace kiln::passes
