@@ -5,7 +5,7 @@ find_package(LLVM 19.1 REQUIRED CONFIG HINTS /usr/lib/llvm-19)
 set(clang_archives CodeGen Frontend Driver Parse Serialization Sema APINotes Analysis ASTMatchers Edit AST Lex Basic
                    Support)
 list(TRANSFORM clang_archives REPLACE ".+" "${LLVM_LIBRARY_DIR}/libclang\\0.a")
-llvm_map_components_to_libnames(llvm_archives nvptx nativecodegen passes linker coverage lto option frontendopenmp
+llvm_map_components_to_libnames(llvm_archives NVPTX nativecodegen passes linker coverage lto option frontendopenmp
                                 frontenddriver frontendhlsl windowsdriver)
 
 add_library(kiln_llvm INTERFACE)
