@@ -80,6 +80,22 @@ Fault fault_of(TensorId id, const Program& program) {
 
 }  // namespace
 
+Expr define(Program& program, std::string name, const std::vector<Variable>& indices, const Expr& value) {
+  std::vector<int64_t> shape;
+  for (const Variable& index : indices) shape.push_back(index.extent());
+  program.tensors.push_back({.name = std::move(name),
+                             .type = TensorType::dense(value.type(), std::move(shape)),
+                             .definition = Definition{indices, value}});
+  return access(static_cast<TensorId>(program.tensors.size() - 1), value.type(), {indices.begin(), indices.end()});
+}
+
+Expr renumber(const Expr& expr, std::span<const TensorId> places) {
+  return rewrite(expr, [&](const Expr& node) {
+    const auto* read = node.as<Access>();
+    return read != nullptr ? access(places[read->tensor], node.type(), read->subscripts) : node;
+  });
+}
+
 void make_names_unique(Program& program) {
   std::map<std::string, int> last_suffixes;
   for (const Tensor& tensor : program.tensors) {

@@ -33,6 +33,12 @@ struct Program {
   std::vector<TensorId> outputs;  ///< In the order declared.
 };
 
+/// Appends the intermediate `name[indices] = value`, and gives a read of it at those same indices.
+Expr define(Program& program, std::string name, const std::vector<Variable>& indices, const Expr& value);
+
+/// `expr` for a program in which tensor `id` has moved to `places[id]`.
+Expr renumber(const Expr& expr, std::span<const TensorId> places);
+
 /// Gives a suffix to each intermediate whose name an input, an output or an earlier tensor has.
 void make_names_unique(Program& program);
 

@@ -222,9 +222,7 @@ class Instance {
   Tensor add(const Span& name, const std::vector<ir::Variable>& indices, const ir::Expr& value) {
     const Shape shape = shape_under(indices);
     check_shape(name.text(), value.type(), shape);
-    program_.tensors.push_back({.name = std::string(name.text()),
-                                .type = TensorType::dense(value.type(), shape),
-                                .definition = ir::Definition{indices, value}});
+    ir::define(program_, std::string(name.text()), indices, value);
     return {.contents = static_cast<ir::TensorId>(program_.tensors.size() - 1), .type = value.type(), .shape = shape};
   }
 

@@ -1,0 +1,112 @@
+#include "compiler/passes/transpose.h"
+
+#include <algorithm>
+#include <optional>
+
+namespace kiln::passes {
+namespace {
+
+using ir::Expr;
+using ir::Index;
+using ir::Variable;
+
+/// A contribution whose variables are being removed one by one.
+class Transposer {
+ public:
+  explicit Transposer(const Contribution& contribution)
+      : variables_(contribution.variables), read_(contribution.read), adjoint_(contribution.adjoint) {}
+
+  ir::Adjoint at(const std::vector<Variable>& indices) && {
+    while (split_a_variable()) {
+    }
+    for (std::size_t d = 0; d < indices.size(); ++d) solve_digits(access_of(read_).subscripts[d], indices[d]);
+    for (std::size_t d = 0; d < indices.size(); ++d) {
+      adjoint_.guards.push_back(ir::apply(ir::Operator::equal, {subscript(d), ir::index_value(indices[d])}));
+    }
+    // Only leading guards can go outside the sum: a later one may be in range only under those before it.
+    const std::vector<Expr> guards = ir::conjuncts(ir::conjunction(adjoint_.guards));
+    const auto inner = std::ranges::find_if(guards, [&](const Expr& guard) {
+      return std::ranges::any_of(variables_, [&](const Variable& variable) { return guard.uses(variable); });
+    });
+    return {{guards.begin(), inner},
+            ir::reduce(ir::Reducer::sum, variables_, ir::conjunction({inner, guards.end()}), adjoint_.value)};
+  }
+
+ private:
+  std::optional<Variable> unsolved(const Index& index) const {
+    const std::optional<Variable> variable = index.as_variable();
+    return variable && std::ranges::count(variables_, *variable) > 0 ? variable : std::nullopt;
+  }
+
+  void replace(const Variable& variable, const Index& value) {
+    const ir::Substitution substitution = {{variable, value}};
+    read_ = ir::substitute(read_, substitution);
+    adjoint_.value = ir::substitute(adjoint_.value, substitution);
+    for (Expr& guard : adjoint_.guards) guard = ir::substitute(guard, substitution);
+    std::erase(variables_, variable);
+  }
+
+  /// Where a subscript has `k // m` or `k % m`, as a group of channels does, `k` becomes two variables.
+  bool split_a_variable() {
+    for (const Index& index : access_of(read_).subscripts) {
+      for (const ir::Term& term : index.terms()) {
+        const ir::Atom::Kind kind = term.atom.kind();
+        if (kind != ir::Atom::Kind::quotient && kind != ir::Atom::Kind::remainder) continue;
+        const std::optional<Variable> whole = unsolved(term.atom.left());
+        if (!whole) continue;
+        const Variable low(whole->name(), term.atom.right().constant());
+        const Variable high(whole->name() + "_group", ceil_div(whole->extent(), low.extent()));
+        const Index value = Index(high) * low.extent() + low;
+        variables_.insert(std::ranges::find(variables_, *whole), {high, low});
+        adjoint_.guards.insert(adjoint_.guards.begin(), ir::test(ir::Condition::less(value, whole->extent())));
+        replace(*whole, value);
+        return true;
+      }
+    }
+    return false;
+  }
+
+  /// If the variables of a subscript are its digits, and so reach every element once, they are those of `index`.
+  void solve_digits(const Index& subscript, const Variable& index) {
+    if (subscript.constant() != 0 || subscript.range() != index.range()) return;
+    std::vector<ir::Term> terms(subscript.terms().begin(), subscript.terms().end());
+    std::ranges::sort(terms, {}, &ir::Term::coefficient);
+    int64_t weight = 1;
+    for (const ir::Term& term : terms) {
+      if (term.coefficient != weight || term.atom.kind() != ir::Atom::Kind::variable) return;
+      if (!unsolved(term.atom.variable())) return;
+      weight *= term.atom.variable().extent();
+    }
+    for (const ir::Term& term : terms) {
+      replace(term.atom.variable(), Index(index) / term.coefficient % term.atom.variable().extent());
+    }
+  }
+
+  /// The subscript in a dimension, computed or not.
+  Expr subscript(std::size_t dimension) const {
+    const Index& index = access_of(read_).subscripts[dimension];
+    Expr result = ir::index_value(index);
+    for (const auto* bind = read_.as<ir::Bind>(); bind != nullptr; bind = bind->body.as<ir::Bind>()) {
+      result = index.as_variable() == bind->variable ? ir::cast(DType::i64, bind->value)
+                                                     : ir::bind(bind->variable, bind->value, result);
+    }
+    return result;
+  }
+
+  std::vector<Variable> variables_;
+  Expr read_;
+  ir::Adjoint adjoint_;
+};
+
+}  // namespace
+
+const ir::Access& access_of(const Expr& read) {
+  const auto* bind = read.as<ir::Bind>();
+  return bind != nullptr ? access_of(bind->body) : *read.as<ir::Access>();
+}
+
+ir::Adjoint transpose(const Contribution& contribution, const std::vector<Variable>& indices) {
+  return Transposer(contribution).at(indices);
+}
+
+}  // namespace kiln::passes

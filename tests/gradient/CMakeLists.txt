@@ -1,0 +1,1 @@
+kiln_test(gradient kiln_language kiln_passes)
