@@ -110,9 +110,9 @@ std::string take_token(std::string_view& text, DType type) {
     const std::string_view number = take(text, "0123456789.");
     double value = 0;
     std::from_chars(number.data(), number.data() + number.size(), value);
-    const bool is_plain_real = number.find('.') != std::string_view::npos && !text.starts_with('f');
+    const bool is_plain_real = number.find('.') != std::string_view::npos && text.find_first_of("ef") != 0;
     if (is_plain_real && type == DType::f32) return literal(type, value).text;
-    return std::string(number).append(take(text, "0123456789abcdefpx."));
+    return std::string(number).append(take(text, "0123456789abcdefpx.-"));
   }
   const std::string_view word = take(text, "abcdefghijklmnopqrstuvwxyz_0123456789");
   if (!word.empty()) return std::string(word);
