@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(kiln VERSION 0.1.0 DESCRIPTION "A JIT kernel compiler for tensor expressions" LANGUAGES C CXX)
 
 option(KILN_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(KILN_PYTHON "Build the Python module" OFF)
 option(KILN_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -22,6 +23,15 @@ add_subdirectory(templates)
 add_subdirectory(codegen)
 add_subdirectory(runtime)
 add_subdirectory(compiler)
+
+set(runtime_layers support plan runtime)
+kiln_library(kiln kiln kiln ${runtime_layers} compiler api tune)
+kiln_library(kiln_runtime_library runtime kiln_runtime ${runtime_layers})
+
+add_subdirectory(cli)
+if(KILN_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(KILN_TESTS)
   enable_testing()

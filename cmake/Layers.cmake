@@ -23,3 +23,20 @@ function(kiln_test name)
   kiln_warnings(test_${name})
   add_test(NAME ${name} COMMAND test_${name})
 endfunction()
+
+# kiln_library(TARGET NAME FILE LAYER...) makes the shared library libFILE, known as kiln::NAME, from whole layers.
+function(kiln_library target name file)
+  set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+  add_library(${target} SHARED)
+  add_library(kiln::${name} ALIAS ${target})
+  foreach(layer ${ARGN})
+    target_sources(${target} PRIVATE $<TARGET_OBJECTS:kiln_${layer}>)
+    target_link_libraries(${target} PRIVATE kiln_${layer})
+  endforeach()
+  target_compile_features(${target} INTERFACE cxx_std_20)
+  target_include_directories(${target} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  # Never unloaded: the threads of drivers, and handlers at exit, refer to it.
+  target_link_options(${target} PRIVATE LINKER:--version-script=${exports},--gc-sections,--no-undefined,--as-needed,-z,nodelete)
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${file} EXPORT_NAME ${name} LINK_DEPENDS ${exports}
+                                             LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} INSTALL_RPATH $ORIGIN)
+endfunction()

@@ -1,2 +1,5 @@
 add_subdirectory(language)
 add_subdirectory(passes)
+kiln_layer(compiler kiln_language kiln_passes kiln_templates kiln_codegen kiln_runtime)
+add_subdirectory(api)
+add_subdirectory(tune)

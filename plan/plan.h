@@ -54,6 +54,7 @@ using Step = std::variant<Launch, Clear>;
 
 /// Everything needed to run one specialization.
 struct Plan {
+  std::string name;  ///< Of the `def`.
   Target target;
   std::vector<TensorInfo> inputs;  ///< An optional input that is absent is left out.
   std::vector<TensorInfo> outputs;

@@ -53,7 +53,7 @@ KILN_STORED(WorkspaceArgument, offset)
 KILN_STORED(Grid, groups, threads, dynamic_local_bytes, team)
 KILN_STORED(Launch, kernel, grid, arguments)
 KILN_STORED(Clear, offset, bytes)
-KILN_STORED(Plan, target, inputs, outputs, steps, workspace_bytes, source, code, binary)
+KILN_STORED(Plan, name, target, inputs, outputs, steps, workspace_bytes, source, code, binary)
 
 std::string serialize(const Plan& plan, std::string_view key) {
   std::string payload;

@@ -114,8 +114,10 @@ void bind_ops(nb::module_& module) {
   nb::class_<Op>(module, "Op")
       .def(nb::init<Spec>())
       .def("infer_outputs", [](const Op& op, const Inputs& inputs) { return op.infer_outputs(views_of(inputs)); })
-      .def("specialize", [](const Op& op, const Inputs& inputs,
-                            const Outputs& outputs) { return op.specialize(views_of(inputs), views_of(outputs)); })
+      .def("specialize",
+           [](const Op& op, const Device& device, const Inputs& inputs, const Outputs& outputs) {
+             return op.specialize(device, views_of(inputs), views_of(outputs));
+           })
       .def(
           "launch",
           [](const Op& op, const Device& device, std::optional<std::uintptr_t> stream, const Inputs& inputs,

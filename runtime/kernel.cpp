@@ -86,10 +86,9 @@ class CheckedTensors {
   }
 
   Footprint footprint(const TensorView& view, const TensorInfo& tensor) const {
-    if (has_type(view, tensor.type)) return Footprint::of(driver_, view.origin(), tensor.type, tensor.name);
-    const TensorType actual = view.type();
-    Footprint::of(driver_, view.origin(), actual, tensor.name);  // Its faults are plainer than a mismatch.
-    refuse("{} is {}, but the kernel was compiled for {}", tensor.name, to_string(actual), to_string(tensor.type));
+    const Footprint footprint = Footprint::of(driver_, view, tensor.name);
+    if (has_type(view, tensor.type)) return footprint;
+    refuse("{} is {}, but the kernel was compiled for {}", tensor.name, to_string(view.type()), to_string(tensor.type));
   }
 
   const Plan& plan_;

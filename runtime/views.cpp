@@ -5,19 +5,13 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "plan/overlap.h"
+#include "runtime/overlap.h"
 #include "support/error.h"
 
 namespace kiln {
 namespace {
 
 constexpr std::array<std::string_view, 3> kKindNames = {"the host's", "CUDA", "OpenCL"};
-
-/// The bytes by which a place lies past an aligned address. A `cl_mem` starts at one.
-std::int64_t misalignment(const MemoryView& memory) {
-  const auto base = memory.kind == DeviceKind::opencl ? 0 : reinterpret_cast<std::uintptr_t>(memory.handle);
-  return static_cast<std::int64_t>((base + memory.offset) % kAlignment);
-}
 
 DType dtype_of(DLDataType type) {
   constexpr int kDLBoolean = 6;  // Newer than the oldest dlpack.h that builds kiln.
@@ -82,11 +76,17 @@ TensorView TensorView::from_dlpack(const void* dl_tensor) {
 TensorType TensorView::type() const {
   TensorType type{
       .dtype = dtype_, .shape = {shape().begin(), shape().end()}, .strides = {strides().begin(), strides().end()}};
-  if (type.elements() > 0) type.offset = misalignment(origin_) / size_of(dtype_);
+  if (type.elements() > 0) type.offset = runtime::misalignment(origin_) / size_of(dtype_);
   return type;
 }
 
 namespace runtime {
+
+std::int64_t misalignment(const MemoryView& memory) {
+  // A `cl_mem` is no address, but its memory starts at an aligned one.
+  const auto base = memory.kind == DeviceKind::opencl ? 0 : reinterpret_cast<std::uintptr_t>(memory.handle);
+  return static_cast<std::int64_t>((base + memory.offset) % kAlignment);
+}
 
 bool has_type(const TensorView& view, const TensorType& type) {
   if (!view.present() || view.dtype() != type.dtype || !std::ranges::equal(view.shape(), type.shape)) return false;
@@ -117,23 +117,24 @@ Location locate(const Driver& driver, const MemoryView& memory, std::int64_t fir
   return *location;
 }
 
-Footprint Footprint::of(const Driver& driver, const MemoryView& memory, const TensorType& type, std::string_view name) {
-  const int size = size_of(type.dtype);
-  const std::int64_t first = type.lowest() * size;
-  const std::int64_t end = (type.highest() + 1) * size;
-  if (first == end) return {.type = &type};
-  const Location at = locate(driver, memory, first, end, name);
-  if (at.address % size != 0) refuse("{} is not aligned to its elements of {} bytes", name, size);
-  return {.type = &type, .space = at.space, .origin = at.address, .first = at.address + first, .end = at.address + end};
+Footprint Footprint::of(const Driver& driver, const TensorView& view, std::string_view name) {
+  const auto [first, end] = Extent::of(view);
+  if (first == end) return {.view = &view};
+  const Location at = locate(driver, view.origin(), first, end, name);
+  const int size = size_of(view.dtype());
+  if ((at.address & (size - 1)) != 0) refuse("{} is not aligned to its elements of {} bytes", name, size);
+  return {.view = &view, .space = at.space, .origin = at.address, .first = at.address + first, .end = at.address + end};
 }
 
 bool Footprint::overlaps(const Footprint& other) const {
   return space == other.space && first < other.end && other.first < end &&
-         overlap(*type, *other.type, other.origin - origin);
+         overlap(*view, *other.view, other.origin - origin);
 }
 
 bool Footprint::coincides(const Footprint& other) const {
-  return space == other.space && origin == other.origin && *type == *other.type;
+  return space == other.space && origin == other.origin && view->dtype() == other.view->dtype() &&
+         std::ranges::equal(view->shape(), other.view->shape()) &&
+         std::ranges::equal(view->strides(), other.view->strides());
 }
 
 }  // namespace runtime

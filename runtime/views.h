@@ -7,6 +7,9 @@
 /// The checks on callers' views, which allocate nothing unless they refuse.
 namespace kiln::runtime {
 
+/// The bytes by which a place lies past an aligned address.
+std::int64_t misalignment(const MemoryView& memory);
+
 /// Whether a kernel that assumes `type` reaches the right elements of `view`, with the alignment that it expects.
 bool has_type(const TensorView& view, const TensorType& type);
 
@@ -17,13 +20,13 @@ Location locate(const Driver& driver, const MemoryView& memory, std::int64_t fir
 
 /// A caller's tensor, and the addresses that it spans.
 struct Footprint {
-  const TensorType* type;
+  const TensorView* view;
   const void* space;
   std::int64_t origin;
   std::int64_t first;
   std::int64_t end;
 
-  static Footprint of(const Driver& driver, const MemoryView& memory, const TensorType& type, std::string_view name);
+  static Footprint of(const Driver& driver, const TensorView& view, std::string_view name);
 
   bool overlaps(const Footprint& other) const;
   /// Whether the two are one tensor, element for element.

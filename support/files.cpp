@@ -7,7 +7,6 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
-#include <memory>
 #include <random>
 #include <system_error>
 
@@ -29,17 +28,25 @@ bool write_all(int file, std::string_view contents) {
 
 }  // namespace
 
-std::string read_file(const std::filesystem::path& path, std::size_t limit) {
-  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "rbe"), std::fclose);
-  if (!file) refuse("cannot read {}: {}", path.string(), last_error());
+OpenFile::~OpenFile() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+std::string OpenFile::read(std::string_view name, std::size_t limit) const {
   std::string contents;
   std::array<char, 16384> block;
-  while (const std::size_t count = std::fread(block.data(), 1, block.size(), file.get())) {
-    contents.append(block.data(), count);
-    if (contents.size() > limit) refuse("{} is longer than the limit of {} bytes", path.string(), limit);
+  while (const ssize_t count = ::read(descriptor_, block.data(), block.size())) {
+    if (count < 0 && errno != EINTR) refuse("cannot read {}: {}", name, last_error());
+    if (count > 0) contents.append(block.data(), count);
+    if (contents.size() > limit) refuse("{} is longer than the limit of {} bytes", name, limit);
   }
-  if (std::ferror(file.get()) != 0) refuse("cannot read {}: {}", path.string(), last_error());
   return contents;
+}
+
+std::string read_file(const std::filesystem::path& path, std::size_t limit) {
+  const OpenFile file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (file.descriptor() < 0) refuse("cannot read {}: {}", path.string(), last_error());
+  return file.read(path.string(), limit);
 }
 
 void write_file(const std::filesystem::path& path, std::string_view contents, unsigned permissions) {

@@ -7,6 +7,22 @@
 
 namespace kiln {
 
+/// Owns a file descriptor, which may be -1.
+class OpenFile {
+ public:
+  explicit OpenFile(int descriptor) : descriptor_(descriptor) {}
+  OpenFile(const OpenFile&) = delete;
+  OpenFile& operator=(const OpenFile&) = delete;
+  ~OpenFile();
+
+  int descriptor() const { return descriptor_; }
+  /// As `read_file`, for a file that messages call `name`.
+  std::string read(std::string_view name, std::size_t limit) const;
+
+ private:
+  int descriptor_;
+};
+
 /// The contents of a file. Refuses one that cannot be read, or that is longer than `limit` bytes.
 std::string read_file(const std::filesystem::path& path, std::size_t limit);
 

@@ -18,8 +18,8 @@ struct Signature {
   };
 
   std::string name;
-  std::string text;         ///< Its heading, as kiln source.
-  std::string description;  ///< The comment above it.
+  std::string text;         ///< Such as `pad(x, fill?; width = 1) -> y`.
+  std::string description;  ///< The comment above one of the library.
   std::vector<Argument> inputs;
   std::vector<Argument> params;
   std::vector<std::string> outputs;

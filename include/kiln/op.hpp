@@ -22,15 +22,17 @@ class KILN_API Op {
   const Spec& spec() const;
   const Signature& signature() const;
 
-  /// The outputs to allocate for these inputs. The answer is remembered, so asking at every call is cheap.
+  /// The outputs to allocate for these inputs. They take the first input's order of dimensions if they have its shape,
+  /// or its rank and that is 4 or more, so that channels-last stays so. The answer is remembered, so asking at every
+  /// call is cheap.
   std::vector<TensorInfo> infer_outputs(Tensors inputs) const;
 
   /// Puts the work on the stream, after compiling if these layouts are new. It finds its own workspace, and goes
   /// through a temporary where an output overlaps an input. Outputs that overlap each other are refused.
   void operator()(const Stream& stream, Tensors inputs, Tensors outputs) const;
 
-  /// The spec that such a call compiles.
-  Spec specialize(Tensors inputs, Tensors outputs) const;
+  /// The spec that such a call compiles, for tensors on this device.
+  Spec specialize(const Device& device, Tensors inputs, Tensors outputs) const;
 
  private:
   struct State;

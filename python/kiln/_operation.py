@@ -25,7 +25,7 @@ class Call:
     outputs: list[Array]
 
     def spec(self) -> _core.Spec:
-        return self.op.specialize(lend(self.inputs), lend(self.outputs))
+        return self.op.specialize(self.place.device, lend(self.inputs), lend(self.outputs))
 
 
 class Operation:

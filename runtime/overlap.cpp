@@ -1,11 +1,11 @@
-#include "plan/overlap.h"
+#include "runtime/overlap.h"
 
 #include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <numeric>
 
-namespace kiln {
+namespace kiln::runtime {
 namespace {
 
 using Wide = __int128;
@@ -61,35 +61,29 @@ class Sums {
 
 }  // namespace
 
-bool overlap(const TensorType& a, const TensorType& b, std::int64_t distance) {
-  if (a.elements() == 0 || b.elements() == 0) return false;
+Extent Extent::of(const TensorView& view) {
+  const int size = size_of(view.dtype());
+  Extent extent{0, size};
+  for (std::size_t d = 0; d < view.rank(); ++d) {
+    if (view.shape()[d] == 0) return {0, 0};
+    const std::int64_t reach = (view.shape()[d] - 1) * view.strides()[d] * size;
+    (reach < 0 ? extent.first : extent.end) += reach;
+  }
+  return extent;
+}
+
+bool overlap(const TensorView& a, const TensorView& b, std::int64_t distance) {
   // Walking up from the first byte of `a` and down from the last byte of `b`, the two walks must meet.
   Sums sums;
-  for (const TensorType* type : {&a, &b}) {
-    const int size = size_of(type->dtype);
+  for (const TensorView* view : {&a, &b}) {
+    const int size = size_of(view->dtype());
     sums.add(1, size - 1);
-    for (std::size_t d = 0; d < type->shape.size(); ++d) {
-      if (type->shape[d] > 1) sums.add(std::abs(type->strides[d]) * size, type->shape[d] - 1);
+    for (std::size_t d = 0; d < view->rank(); ++d) {
+      if (view->shape()[d] == 0) return false;
+      sums.add(std::abs(view->strides()[d]) * size, view->shape()[d] - 1);
     }
   }
-  return sums.may_reach(distance + Wide{b.highest() + 1} * size_of(b.dtype) - 1 - a.lowest() * size_of(a.dtype));
+  return sums.may_reach(Wide{distance} + Extent::of(b).end - 1 - Extent::of(a).first);
 }
 
-bool overlaps_itself(const TensorType& type) {
-  if (type.elements() == 0) return false;
-  // Two subscripts that collide differ first in some dimension, by at least 1, and in each later one by any amount.
-  for (std::size_t first = 0; first < type.shape.size(); ++first) {
-    if (type.shape[first] == 1) continue;
-    Sums sums;
-    sums.add(std::abs(type.strides[first]), type.shape[first] - 2);
-    Wide total = -std::abs(type.strides[first]);
-    for (std::size_t d = first + 1; d < type.shape.size(); ++d) {
-      sums.add(std::abs(type.strides[d]), Wide{2} * (type.shape[d] - 1));
-      total += Wide{std::abs(type.strides[d])} * (type.shape[d] - 1);
-    }
-    if (sums.may_reach(total)) return true;
-  }
-  return false;
-}
-
-}  // namespace kiln
+}  // namespace kiln::runtime

@@ -1,0 +1,88 @@
+#include <algorithm>
+#include <set>
+
+#include "compiler/pipeline.h"
+#include "kiln/inspect.hpp"
+#include "runtime/loaded_plan.h"
+
+namespace kiln {
+namespace {
+
+/// An element that a broadcast repeats is counted once.
+std::int64_t bytes_of(const TensorType& type) {
+  return std::min(type.elements(), type.highest() - type.lowest() + 1) * size_of(type.dtype);
+}
+
+bool is_arithmetic(const ir::Expr& expr) {
+  const auto* apply = expr.as<ir::Apply>();
+  return apply != nullptr && apply->op != ir::Operator::select && apply->op != ir::Operator::cast &&
+         apply->op != ir::Operator::convert;
+}
+
+/// Each operation on reals, once for every value of the indices that it depends on.
+std::int64_t flops_of(const ir::Group& group, const std::vector<ir::Expr>& nodes) {
+  std::set<ir::Variable> indices(group.domain.begin(), group.domain.end());
+  for (const ir::Expr& node : nodes) {
+    if (const auto* reduce = node.as<ir::Reduce>()) indices.insert(reduce->variables.begin(), reduce->variables.end());
+  }
+  const auto points = [&](const std::vector<ir::Variable>& variables) {
+    double count = 1;
+    for (const ir::Variable& variable : variables) {
+      if (indices.contains(variable)) count *= static_cast<double>(variable.extent());
+    }
+    return count;
+  };
+  double flops = 0;
+  for (const ir::Expr& node : nodes) {
+    if (!is_real(node.type())) continue;
+    if (const auto* reduce = node.as<ir::Reduce>()) flops += points(node.free_variables()) * points(reduce->variables);
+    if (is_arithmetic(node)) flops += points(node.free_variables());
+  }
+  return static_cast<std::int64_t>(std::min(flops, 0x1p56));
+}
+
+Explanation::Group explain_group(const ir::Group& group, const ir::Program& program, const compiler::Choice& choice) {
+  Explanation::Group result{
+      .notes = group.notes, .schedule = choice.candidates.front(), .schedule_origin = choice.origin};
+  std::vector<ir::Expr> values;
+  std::set<ir::TensorId> touched;
+  for (const ir::Store& store : group.stores) {
+    result.stores.push_back(program.tensors[store.tensor].name);
+    values.push_back(store.value);
+    touched.insert(store.tensor);
+  }
+  const std::vector<ir::Expr> nodes = ir::post_order(values);
+  for (const ir::Expr& node : nodes) {
+    if (const auto* access = node.as<ir::Access>()) touched.insert(access->tensor);
+  }
+  for (const ir::TensorId tensor : touched) result.bytes += bytes_of(program.tensors[tensor].type);
+  result.flops = flops_of(group, nodes);
+  return result;
+}
+
+}  // namespace
+
+Explanation explain(const Spec& spec, const Device& device) {
+  const compiler::Compilation compilation = compiler::run_pipeline(spec, device.driver().target(), Stage::kernel);
+  const Plan& plan = compilation.plan;
+  Explanation result{.op = plan.name, .tensors = {plan.inputs, plan.outputs}, .workspace_bytes = plan.workspace_bytes};
+  for (const auto* tensors : {&plan.inputs, &plan.outputs}) {
+    for (const TensorInfo& tensor : *tensors) result.bytes += bytes_of(tensor.type);
+  }
+  const auto& [program, groups] = compilation.fused;
+  for (std::size_t group = 0; group < groups.size(); ++group) {
+    result.groups.push_back(explain_group(groups[group], program, compilation.schedules[group]));
+    result.flops += result.groups.back().flops;
+  }
+  const Kernel kernel = compile(spec, device);
+  for (std::size_t step = 0; step < plan.steps.size(); ++step) {
+    const auto* launch = std::get_if<Launch>(&plan.steps[step]);
+    if (launch == nullptr) continue;
+    const runtime::Resources resources = kernel.loaded().executable->resources(step);
+    result.groups[compilation.group_of_step[step]].launches.push_back(
+        {launch->kernel, launch->grid.groups, launch->grid.threads, resources.local_bytes, resources.registers});
+  }
+  return result;
+}
+
+}  // namespace kiln

@@ -1,0 +1,1 @@
+kiln_layer(tune kiln_api)
