@@ -36,6 +36,12 @@ struct FusedProgram {
   std::vector<Group> groups;
 };
 
+std::vector<Expr> values_of(const Group& group);
+
+/// Says which column of a row each variable of a reduction stands for: one with its extent, in order where there is a
+/// choice. Nothing if the extents differ.
+std::optional<Substitution> pair_by_extent(const std::vector<Variable>& from, std::vector<Variable> to);
+
 std::string to_string(const Group& group, const Program& program);
 
 }  // namespace kiln::ir

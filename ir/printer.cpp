@@ -283,9 +283,7 @@ std::string to_string(const Expr& expr, const Program& program) {
 }
 
 std::string to_string(const Group& group, const Program& program) {
-  std::vector<Expr> values;
-  for (const Store& store : group.stores) values.push_back(store.value);
-  Printer printer(program, values, kGroupRepeats);
+  Printer printer(program, values_of(group), kGroupRepeats);
   const std::string domain = printer.declarations(group.domain);
   for (const Store& store : group.stores) {
     printer.statement(program.tensors[store.tensor].name + "[" + printer.subscripts(store.subscripts) + "]",

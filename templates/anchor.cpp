@@ -16,27 +16,12 @@ std::vector<Variable> varying(std::vector<Variable> variables) {
   return variables;
 }
 
-/// Pairs each of `from` with one of `to` that has its extent, in order where there is a choice.
-std::optional<ir::Substitution> pair_by_extent(const std::vector<Variable>& from, std::vector<Variable> to) {
-  ir::Substitution pairs;
-  for (const Variable& variable : from) {
-    const auto match = std::ranges::find(to, variable.extent(), &Variable::extent);
-    if (match == to.end()) return std::nullopt;
-    pairs.emplace_back(variable, *match);
-    to.erase(match);
-  }
-  return to.empty() ? std::optional(pairs) : std::nullopt;
-}
-
 /// The reductions that depend on the domain alone, by how many others must finish before each can start.
 std::vector<std::vector<Expr>> reductions_by_stage(const ir::Group& group) {
-  std::vector<Expr> values;
-  values.reserve(group.stores.size());
-  for (const ir::Store& store : group.stores) values.push_back(store.value);
   const auto in_domain = [&](const Variable& variable) { return std::ranges::count(group.domain, variable) > 0; };
   std::vector<std::vector<Expr>> stages;
   std::unordered_map<Expr, std::size_t> ready_after;
-  for (const Expr& node : ir::post_order(values)) {
+  for (const Expr& node : ir::post_order(values_of(group))) {
     std::size_t stage = 0;
     for (const Expr& child : ir::children(node)) stage = std::max(stage, ready_after[child]);
     const auto* reduce = node.as<ir::Reduce>();

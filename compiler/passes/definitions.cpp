@@ -10,12 +10,6 @@ std::vector<Expr> reads_of(const Tensor& tensor) {
   return tensor.definition ? find_all<Access>({&tensor.definition->value, 1}) : std::vector<Expr>();
 }
 
-std::vector<Expr> values_of(const Group& group) {
-  std::vector<Expr> values;
-  for (const Store& store : group.stores) values.push_back(store.value);
-  return values;
-}
-
 std::vector<Expr> reads_in(const Group& group, TensorId tensor) {
   std::vector<Expr> reads = find_all<Access>(values_of(group));
   std::erase_if(reads, [&](const Expr& read) { return source_of(read) != tensor; });
@@ -44,17 +38,6 @@ double points_of(std::span<const Variable> variables) {
   double points = 1;
   for (const Variable& variable : variables) points *= static_cast<double>(variable.extent());
   return points;
-}
-
-Substitution pair_by_extent(std::span<const Variable> from, std::vector<Variable> to) {
-  Substitution pairs;
-  for (const Variable& variable : from) {
-    const auto partner = std::ranges::find(to, variable.extent(), &Variable::extent);
-    if (partner == to.end()) continue;
-    pairs.emplace_back(variable, *partner);
-    to.erase(partner);
-  }
-  return pairs;
 }
 
 TensorNames::TensorNames(const Program& program) {

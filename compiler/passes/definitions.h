@@ -20,7 +20,6 @@ std::vector<ir::Expr> reads_of(const ir::Tensor& tensor);
 inline ir::TensorId source_of(const ir::Expr& read) { return read.as<ir::Access>()->tensor; }
 inline const std::vector<ir::Index>& subscripts_of(const ir::Expr& read) { return read.as<ir::Access>()->subscripts; }
 
-std::vector<ir::Expr> values_of(const ir::Group& group);
 /// The distinct `Access` nodes of one tensor in a group.
 std::vector<ir::Expr> reads_in(const ir::Group& group, ir::TensorId tensor);
 void replace_reads(ir::Group& group, ir::TensorId tensor, const std::function<ir::Expr(const ir::Expr&)>& replacement);
@@ -33,9 +32,6 @@ bool uses_all(const ir::Expr& expr, std::span<const ir::Variable> variables);
 
 /// How many points the variables span, as a real because it may be any size.
 double points_of(std::span<const ir::Variable> variables);
-
-/// Replaces each variable of `from` by one of `to` with the same extent, in order. It leaves out those that find none.
-ir::Substitution pair_by_extent(std::span<const ir::Variable> from, std::vector<ir::Variable> to);
 
 /// Hands out names that no tensor has yet.
 class TensorNames {

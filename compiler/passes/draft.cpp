@@ -156,7 +156,7 @@ std::string_view Draft::admit_over_terms(const Applicant& producer, const std::v
     return {};
   }
   add_columns(*terms);
-  store(producer, subscripts_of(substitute(*over_terms, pair_by_extent(*terms, columns()))));
+  store(producer, subscripts_of(substitute(*over_terms, pair_by_extent(*terms, columns()).value())));
   return {};
 }
 
@@ -224,7 +224,7 @@ void Draft::add_columns(const Variables& like) {
   for (const Variable& variable : like) group_.domain.emplace_back(variable.name(), variable.extent());
 }
 
-bool Draft::adopt(const Applicant& sibling, const Program& program) {
+bool Draft::adopt(const Applicant& sibling, const Tensor& reader, const Program& program) {
   if (members_ >= kMaxMembers) return false;
   const auto try_at = [&](const std::vector<Index>& subscripts, bool shares_result) {
     const Variables variables = variables_of(subscripts);
@@ -238,12 +238,12 @@ bool Draft::adopt(const Applicant& sibling, const Program& program) {
   };
   const int64_t elements = sibling.tensor.type.elements();
   const std::vector<Expr> our_reads = find_all<Access>(values_of(group_));
-  for (const Expr& theirs : reads_of(sibling.tensor)) {
+  for (const Expr& theirs : reads_of(reader)) {
     const Tensor& shared = program.tensors[source_of(theirs)];
     const auto ours = std::ranges::find(our_reads, source_of(theirs), source_of);
     if (ours == our_reads.end() || shared.type.elements() < elements / 2) continue;
     const bool shares_result = shared.definition && shared.type.elements() == elements;
-    const auto aligned = align(*sibling.tensor.definition, theirs, *ours);
+    const auto aligned = align(*reader.definition, theirs, *ours);
     if (aligned && try_at(*aligned, shares_result)) return true;
     const Store last = group_.stores.back();
     if (program.tensors[last.tensor].type.shape == sibling.tensor.type.shape && try_at(last.subscripts, false)) {

@@ -24,8 +24,9 @@ class Draft {
 
   /// Computes a tensor that the group reads, in place of those reads. If it cannot, it stays as it was and says why.
   std::string_view absorb(const Applicant& producer);
-  /// Computes a tensor that the group does not read, if they have a large operand in common and the form allows it.
-  bool adopt(const Applicant& sibling, const ir::Program& program);
+  /// Computes a tensor that the group does not read, if the form allows it and the group has a large operand in common
+  /// with `reader`, which is that tensor or the reduction that it will bring along.
+  bool adopt(const Applicant& sibling, const ir::Tensor& reader, const ir::Program& program);
 
   /// One group, or two if it stores a value for each row but the reductions of its rows went elsewhere.
   std::vector<ir::Group> finish() const;

@@ -114,15 +114,26 @@ class Grouper {
     for (const TensorId source : sources_of(id)) readers_[source].insert(home);
   }
 
-  /// A group that reads what the applicant reads and runs before `first_reader`, or else a new one.
-  int find_home(const Applicant& applicant, int first_reader) {
+  /// Some of the groups that read a tensor which `id` reads.
+  std::set<int> siblings_of(TensorId id) const {
     std::set<int> siblings;
-    for (const TensorId source : sources_of(applicant.id)) {
+    for (const TensorId source : sources_of(id)) {
       auto other = readers_[source].rbegin();
       for (int asked = 0; asked < kMaxSiblings && other != readers_[source].rend(); ++asked) siblings.insert(*other++);
     }
-    for (auto other = siblings.upper_bound(first_reader); other != siblings.end(); ++other) {
-      if (entries_[*other].draft.adopt(applicant, program_)) return *other;
+    return siblings;
+  }
+
+  /// A group that reads what the applicant reads and runs before `first_reader`, or else a new one.
+  int find_home(const Applicant& applicant, int first_reader) {
+    std::set<TensorId> readers = {applicant.id};
+    if (applicant.anchor && applicant.anchor->exclusive) readers.insert(applicant.anchor->source);
+    for (const TensorId reader : readers) {
+      for (const int other : siblings_of(reader)) {
+        if (other > first_reader && entries_[other].draft.adopt(applicant, program_.tensors[reader], program_)) {
+          return other;
+        }
+      }
     }
     entries_.push_back({Draft(applicant)});
     return static_cast<int>(entries_.size()) - 1;

@@ -76,8 +76,8 @@ bool reads_in_step(const Group& group, const Store& store, TensorId input) {
     return std::ranges::any_of(reductions, [&](const Expr& reduction) {
       std::vector<Variable> columns = group.domain;
       std::erase_if(columns, [&](const Variable& each) { return reduction.uses(each); });
-      const Substitution along_row = pair_by_extent(reduction.as<Reduce>()->variables, std::move(columns));
-      return subscripts_of(substitute(read, along_row)) == store.subscripts;
+      const auto along_row = pair_by_extent(reduction.as<Reduce>()->variables, std::move(columns));
+      return along_row && subscripts_of(substitute(read, *along_row)) == store.subscripts;
     });
   };
   return std::ranges::all_of(reads_in(group, input), is_in_row);

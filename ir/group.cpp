@@ -1,0 +1,25 @@
+#include "ir/group.h"
+
+#include <algorithm>
+
+namespace kiln::ir {
+
+std::vector<Expr> values_of(const Group& group) {
+  std::vector<Expr> values;
+  values.reserve(group.stores.size());
+  for (const Store& store : group.stores) values.push_back(store.value);
+  return values;
+}
+
+std::optional<Substitution> pair_by_extent(const std::vector<Variable>& from, std::vector<Variable> to) {
+  Substitution pairs;
+  for (const Variable& variable : from) {
+    const auto match = std::ranges::find(to, variable.extent(), &Variable::extent);
+    if (match == to.end()) return std::nullopt;
+    pairs.emplace_back(variable, *match);
+    to.erase(match);
+  }
+  return to.empty() ? std::optional(pairs) : std::nullopt;
+}
+
+}  // namespace kiln::ir

@@ -1,0 +1,2 @@
+find_package(rapidcheck REQUIRED)
+kiln_test(passes kiln_passes kiln_language rapidcheck)
