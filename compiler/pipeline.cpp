@@ -63,8 +63,8 @@ language::Request request_of(const Spec& spec) {
   return request;
 }
 
-Launch launch_of(const kir::Kernel& kernel) {
-  Launch launch{.kernel = kernel.name, .grid = kernel.grid};
+Launch launch_of(const kir::Kernel& kernel, const Target& target) {
+  Launch launch{.kernel = kernel.name, .grid = codegen::launch_grid(kernel, target)};
   for (const kir::Buffer& buffer : kernel.buffers) {
     if (buffer.space == kir::Space::global) launch.arguments.push_back(buffer.argument);
   }
@@ -84,7 +84,7 @@ void lower_groups(const Spec& spec, const Target& target, Compilation& result) {
     const Schedule& schedule = result.schedules[group].candidates.front();
     for (auto& step : templates::lower(problem_of(spec, fused, group, target), schedule, name, memory)) {
       if (auto* kernel = std::get_if<kir::Kernel>(&step)) {
-        plan.steps.emplace_back(launch_of(*kernel));
+        plan.steps.emplace_back(launch_of(*kernel, target));
         result.kernels.push_back(std::move(*kernel));
       } else {
         plan.steps.emplace_back(std::get<Clear>(step));
