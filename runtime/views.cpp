@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "runtime/overlap.h"
+#include "plan/overlap.h"
 #include "support/error.h"
 
 namespace kiln {

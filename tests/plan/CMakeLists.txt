@@ -1,1 +1,1 @@
-kiln_test(plan kiln_plan)
+kiln_test(plan kiln_runtime)

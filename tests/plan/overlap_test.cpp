@@ -1,4 +1,4 @@
-#include "runtime/overlap.h"
+#include "plan/overlap.h"
 
 #include <doctest/doctest.h>
 
@@ -10,7 +10,7 @@ namespace kiln {
 namespace {
 
 bool overlap(const TensorType& a, const TensorType& b, std::int64_t distance) {
-  return runtime::overlap({nullptr, a.dtype, a.shape, a.strides}, {nullptr, b.dtype, b.shape, b.strides}, distance);
+  return kiln::overlap({nullptr, a.dtype, a.shape, a.strides}, {nullptr, b.dtype, b.shape, b.strides}, distance);
 }
 
 TensorType random_type(std::mt19937& random) {
@@ -23,8 +23,9 @@ TensorType random_type(std::mt19937& random) {
   return type;
 }
 
-std::set<std::int64_t> bytes_of(const TensorType& type, std::int64_t origin) {
-  std::set<std::int64_t> bytes;
+/// Every byte of every element, once for each element.
+std::multiset<std::int64_t> bytes_of(const TensorType& type, std::int64_t origin) {
+  std::multiset<std::int64_t> bytes;
   for (std::int64_t element = 0; element < type.elements(); ++element) {
     std::int64_t position = 0;
     std::int64_t rest = element;
@@ -46,6 +47,7 @@ TEST_CASE("overlap agrees with listing every byte") {
     const auto in_a = bytes_of(a, 0);
     const auto shared = [&](std::int64_t byte) { return in_a.contains(byte); };
     REQUIRE(overlap(a, b, distance) == std::ranges::any_of(bytes_of(b, distance), shared));
+    REQUIRE(overlaps_itself(a) == (std::ranges::adjacent_find(in_a) != in_a.end()));
   }
 }
 
@@ -53,6 +55,7 @@ TEST_CASE("large interleaved slices are told apart") {
   const TensorType half{.shape = {1 << 20, 4096, 512}, .strides = {4096 * 1024, 1024, 1}};
   CHECK_FALSE(overlap(half, half, 512 * 4));
   CHECK(overlap(half, half, 511 * 4));
+  CHECK_FALSE(overlaps_itself(half));
 }
 
 TEST_CASE("storage holds a reversed tensor at its offset") {

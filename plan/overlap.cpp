@@ -1,11 +1,11 @@
-#include "runtime/overlap.h"
+#include "plan/overlap.h"
 
 #include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <numeric>
 
-namespace kiln::runtime {
+namespace kiln {
 namespace {
 
 using Wide = __int128;
@@ -86,4 +86,21 @@ bool overlap(const TensorView& a, const TensorView& b, std::int64_t distance) {
   return sums.may_reach(Wide{distance} + Extent::of(b).end - 1 - Extent::of(a).first);
 }
 
-}  // namespace kiln::runtime
+bool overlaps_itself(const TensorType& type) {
+  if (type.elements() == 0) return false;
+  // Two subscripts that collide differ first in some dimension, by at least 1, and in each later one by any amount.
+  for (std::size_t first = 0; first < type.shape.size(); ++first) {
+    if (type.shape[first] == 1) continue;
+    Sums sums;
+    sums.add(std::abs(type.strides[first]), type.shape[first] - 2);
+    Wide total = -std::abs(type.strides[first]);
+    for (std::size_t d = first + 1; d < type.shape.size(); ++d) {
+      sums.add(std::abs(type.strides[d]), Wide{2} * (type.shape[d] - 1));
+      total += Wide{std::abs(type.strides[d])} * (type.shape[d] - 1);
+    }
+    if (sums.may_reach(total)) return true;
+  }
+  return false;
+}
+
+}  // namespace kiln

@@ -4,7 +4,7 @@
 
 #include "kiln/tensor.hpp"
 
-namespace kiln::runtime {
+namespace kiln {
 
 /// The bytes from `first` up to `end`, counted from element 0, hold all of a tensor. They are equal if it is empty.
 struct Extent {
@@ -18,4 +18,7 @@ struct Extent {
 /// unless the layouts are so entangled that a short search fails; then it is true. It allocates nothing.
 bool overlap(const TensorView& a, const TensorView& b, std::int64_t distance);
 
-}  // namespace kiln::runtime
+/// Whether two elements of a tensor lie at one address, as exactly as `overlap` says.
+bool overlaps_itself(const TensorType& type);
+
+}  // namespace kiln
