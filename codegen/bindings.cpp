@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "codegen/hardware.h"
+
 namespace kiln::codegen {
 namespace {
 
@@ -31,8 +33,10 @@ void Usage::count(const kir::Block& block) {
     }
     if (const auto* call = std::get_if<kir::Call>(&instruction.operation)) {
       has_barrier |= call->builtin == kir::Builtin::barrier;
-      has_shuffle |= call->builtin == kir::Builtin::shuffle_xor;
+      if (call->builtin == kir::Builtin::shuffle_xor) exchange_bytes = std::max(exchange_bytes, 8);
     }
+    const auto* hardware = std::get_if<kir::Hardware>(&instruction.operation);
+    if (hardware != nullptr && info(hardware->op).is_collective) exchange_bytes = kHardwareExchangeBytes;
   }
 }
 

@@ -16,7 +16,7 @@ struct Usage {
   std::vector<int> uses;      ///< By value.
   std::vector<bool> is_read;  ///< By buffer.
   bool has_barrier = false;
-  bool has_shuffle = false;
+  int exchange_bytes = 0;  ///< For each thread: the local memory that the portable spellings trade values through.
 
  private:
   void count(const kir::Block& block);

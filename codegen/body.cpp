@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "codegen/conversions.h"
+#include "codegen/hardware.h"
 #include "codegen/operators.h"
 #include "support/arithmetic.h"
 
@@ -43,9 +44,10 @@ kir::Space BodyPrinter::space(kir::BufferId id) const {
 
 void BodyPrinter::print() {
   const Target& target = prelude_.target();
-  if (usage_.has_shuffle && target.backend == Backend::opencl) {
+  if (usage_.exchange_bytes > 0 && target.backend == Backend::opencl) {
     exchange_ = names_.fresh("exchange");
-    out_.line(fmt::format("__local ulong {}[{}];", exchange_, round_up(kernel_.grid.threads, target.subgroup_size)));
+    const int64_t words = round_up(kernel_.grid.threads, target.subgroup_size) * usage_.exchange_bytes / 8;
+    out_.line(fmt::format("__local ulong {}[{}] __attribute__((aligned(16)));", exchange_, words));
   }
   print(kernel_.body);
 }
@@ -166,6 +168,17 @@ void BodyPrinter::print(const kir::Call& call, kir::Value result) {
     case kir::Builtin::await:
       return print_on_address("await");
   }
+}
+
+void BodyPrinter::print(const kir::Hardware& hardware, kir::Value result) {
+  std::vector<Expression> arguments;
+  for (const kir::Address& address : hardware.addresses) arguments.push_back(pointer(address).at());
+  for (const kir::Value operand : hardware.operands) arguments.push_back(values_.take(operand));
+  if (!exchange_.empty() && info(hardware.op).is_collective) arguments.push_back({exchange_});
+  values_.flush_arithmetic();
+  const std::string function = hardware_function(hardware, kernel_, prelude_);
+  if (result) return values_.define(result, codegen::call(function, arguments, kernel_.type(result)));
+  out_.line(codegen::call(function, arguments, {}).text + ';');
 }
 
 void BodyPrinter::print(const kir::Comment& comment, kir::Value /*result*/) {

@@ -34,6 +34,7 @@ class BodyPrinter {
   void print(const kir::Load& load, kir::Value result);
   void print(const kir::Store& store, kir::Value result);
   void print(const kir::Call& call, kir::Value result);
+  void print(const kir::Hardware& hardware, kir::Value result);
   void print(const kir::Comment& comment, kir::Value result);
   void print(const kir::Loop& loop, kir::Value result);
   void print(const kir::Branch& branch, kir::Value result);

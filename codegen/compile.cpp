@@ -30,8 +30,8 @@ namespace {
 /// The lowest version of PTX that has an architecture and the instructions that kiln uses on it, and so the oldest
 /// driver that will do.
 constexpr std::pair<std::string_view, const char*> kPtxVersions[] = {
-    {"sm_70", "+ptx60"}, {"sm_72", "+ptx61"}, {"sm_75", "+ptx65"}, {"sm_80", "+ptx70"},  {"sm_86", "+ptx71"},
-    {"sm_87", "+ptx74"}, {"sm_89", "+ptx78"}, {"sm_90", "+ptx78"}, {"sm_90a", "+ptx80"},
+    {"sm_70", "+ptx60"}, {"sm_72", "+ptx61"}, {"sm_75", "+ptx65"}, {"sm_80", "+ptx75"},  {"sm_86", "+ptx75"},
+    {"sm_87", "+ptx75"}, {"sm_89", "+ptx78"}, {"sm_90", "+ptx78"}, {"sm_90a", "+ptx80"},
 };
 
 Machine machine_of(const Target& target) {

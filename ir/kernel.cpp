@@ -21,6 +21,10 @@ std::vector<Value> operands(const Instruction& instruction) {
                    values = call.operands;
                    values.push_back(call.address.index);
                  },
+                 [&](const Hardware& hardware) {
+                   values = hardware.operands;
+                   for (const Address& address : hardware.addresses) values.push_back(address.index);
+                 },
                  [&](const Loop& loop) {
                    values = {loop.begin, loop.end, loop.step};
                    for (const Carried& carried : loop.carried)
@@ -40,8 +44,9 @@ std::vector<Value> operands(const Instruction& instruction) {
 namespace {
 
 bool has_effect(const Instruction& instruction) {
-  const auto* call = std::get_if<Call>(&instruction.operation);
-  return std::holds_alternative<Store>(instruction.operation) || (call != nullptr && !instruction.result);
+  const auto& operation = instruction.operation;
+  const bool calls = std::holds_alternative<Call>(operation) || std::holds_alternative<Hardware>(operation);
+  return std::holds_alternative<Store>(operation) || (calls && !instruction.result);
 }
 
 class Liveness {

@@ -4,6 +4,7 @@
 #include <variant>
 #include <vector>
 
+#include "ir/hardware.h"
 #include "ir/operator.h"
 #include "plan/plan.h"
 
@@ -109,6 +110,14 @@ struct Call {
   Address address;  ///< Of `arrive` and `await`.
 };
 
+/// One of the operations in `ir/hardware.h`.
+struct Hardware {
+  HardwareOp op;
+  std::vector<Address> addresses;
+  std::vector<Value> operands;
+  HardwareSettings settings;
+};
+
 /// A line for the reader of the generated code.
 struct Comment {
   std::string text;
@@ -151,7 +160,7 @@ struct Branch {
 };
 
 struct Instruction {
-  std::variant<Constant, Apply, Pick, Load, Store, Call, Comment, Loop, Branch> operation;
+  std::variant<Constant, Apply, Pick, Load, Store, Call, Hardware, Comment, Loop, Branch> operation;
   Value result;  ///< None if it gives nothing. Visible in the rest of its block.
 };
 

@@ -84,6 +84,15 @@ class Printer {
                        addressed ? " at " + place(call.address) : "");
   }
 
+  std::string describe(const Hardware& hardware) const {
+    std::string text = fmt::format("{}({})", info(hardware.op).name, list(hardware.operands));
+    for (const Address& address : hardware.addresses) text += " at " + place(address);
+    const HardwareSettings& settings = hardware.settings;
+    if (settings.count != 0) text += fmt::format(" count {}", settings.count);
+    if (settings.pitch != 0) text += fmt::format(" pitch {}", settings.pitch);
+    return text + (settings.transposed ? " transposed" : "") + (settings.fresh ? " fresh" : "");
+  }
+
   void print(const Loop& loop) {
     for (const Carried& carried : loop.carried)
       line(fmt::format("{} = {}", declare(carried.variable), name(carried.initial)));

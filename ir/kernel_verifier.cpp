@@ -78,6 +78,15 @@ class Verifier {
     check_access(store.address, use(store.value), store.mask);
   }
 
+  void check(const Hardware& hardware, Type /*result*/) const {
+    const HardwareInfo& about = info(hardware.op);
+    ensure(std::ssize(hardware.addresses) == about.addresses && std::ssize(hardware.operands) == about.operands,
+           "a hardware operation has the wrong number of operands");
+    const MultiplyAtom* atom = hardware.settings.atom;
+    ensure(atom == nullptr || use(hardware.operands.front()) == Type{atom->input, atom->left_elements()},
+           "a left operand does not fit its atom");
+  }
+
   void check_access(const Address& address, Type type, Value mask) const {
     ensure(kernel_.buffers[address.buffer].element == type.element, "an access has the wrong type");
     ensure(!address.index || (use(address.index).lanes == 1 && is_integer(use(address.index).element)),

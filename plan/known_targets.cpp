@@ -71,7 +71,7 @@ Target opencl_gpu_target() {
 
 Target emulated_gpu_target() {
   Target target = opencl_gpu_target();
-  target.generation = 80;
+  target.generation = 90;
   target.processors = 8;
   target.subgroup_size = 32;
   target.local_bytes = 49152;

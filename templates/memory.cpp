@@ -18,10 +18,14 @@ Memory::Memory(const ir::FusedProgram& fused) : places_(fused.program.tensors.si
   for (const ir::Group& group : fused.groups) {
     for (const ir::Store& store : group.stores) {
       const ir::Tensor& tensor = tensors[store.tensor];
-      if (tensor.role != ir::Role::intermediate) continue;
-      places_[store.tensor] = allocate((tensor.type.highest() + 1) * size_of(tensor.type.dtype));
+      if (tensor.role == ir::Role::intermediate) add_tensor(store.tensor, tensor.type);
     }
   }
+}
+
+void Memory::add_tensor(ir::TensorId tensor, const TensorType& type) {
+  if (tensor >= std::ssize(places_)) places_.resize(tensor + 1);
+  places_[tensor] = allocate((type.highest() + 1) * size_of(type.dtype));
 }
 
 WorkspaceArgument Memory::allocate(int64_t bytes) {

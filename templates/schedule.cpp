@@ -50,6 +50,11 @@ std::vector<Schedule> candidate_schedules(const Problem& problem, const Schedule
   return schedules;
 }
 
+Steps default_steps(const Problem& problem, Memory& memory) {
+  const Schedule schedule = candidate_schedules(problem, {}).front();
+  return template_named(schedule.template_name).lower(problem, schedule.knobs, memory);
+}
+
 Steps lower(const Problem& problem, const Schedule& schedule, const std::string& name, Memory& memory) {
   Steps steps = template_named(schedule.template_name).lower(problem, schedule.knobs, memory);
   const auto kernels =

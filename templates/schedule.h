@@ -11,6 +11,9 @@ namespace kiln::templates {
 /// Refuses a request that no template can meet.
 std::vector<Schedule> candidate_schedules(const Problem& problem, const Schedule& request);
 
+/// For a template that leaves a part of its work to the others: the steps of that part under its default schedule.
+Steps default_steps(const Problem& problem, Memory& memory);
+
 /// The steps of one group under a complete schedule. Its kernels are verified, and their names start with `name`.
 Steps lower(const Problem& problem, const Schedule& schedule, const std::string& name, Memory& memory);
 

@@ -27,6 +27,8 @@ class Memory {
   Argument locate(ir::TensorId tensor) const { return places_[tensor]; }
   /// Room for the partial results or the repacked operands of a template.
   WorkspaceArgument allocate(int64_t bytes);
+  /// Room for a tensor that a template adds to its own copy of the program.
+  void add_tensor(ir::TensorId tensor, const TensorType& type);
   int64_t workspace_bytes() const { return workspace_bytes_; }
 
  private:

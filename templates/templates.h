@@ -12,5 +12,7 @@ extern const Template kWindow;
 extern const Template kReduce;
 /// Reductions whose results are spread back over their row, which stays in registers where it can.
 extern const Template kRows;
+/// Sums of products as matrix products on tensor cores: convolutions, their gradients, batched matrix products.
+extern const Template kContraction;
 
 }  // namespace kiln::templates

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "ir/multiply_atom.h"
+
+namespace kiln::kir {
+
+/// What a GPU can do beyond arithmetic, loads and stores. Each comment gives the addresses in brackets and the operands
+/// in parentheses; other names are those of `HardwareSettings`. Sums lie in a thread's buffer, at a constant address.
+/// An operation that has a result has no other effect.
+enum class HardwareOp : std::uint8_t {
+  /// [local, global] (wanted, valid): if wanted, starts to copy `count` elements, or zeros unless they are valid.
+  copy_async,
+  commit_copies,  ///< Makes one batch of the copies that this thread has started since its last.
+  await_copies,   ///< Waits until at most the `count` latest of this thread's batches are unfinished.
+
+  init_signal,   ///< [signal]: readies a local `u64`, whose phases each end with one `copy_bulk`.
+  copy_bulk,     ///< [local, global, signal]: starts to copy `count` elements, in whole chunks of 16 bytes.
+  await_signal,  ///< [signal] (parity): waits for the end of the phase whose number has this parity.
+  /// Shows this thread's writes to local memory to `multiply_async` and `copy_bulk` after the next barrier.
+  publish_local,
+
+  /// [local]: loads `count` matrices of 8 lines of 16 bytes, one into each register of the result, as the blocks of
+  /// an atom's operand, or `transposed`. Thread `8 * m + i` of the warp has the address of line `i` of matrix `m`.
+  load_matrices,
+  round_tf32,  ///< (number): the nearest `f32` that tensor cores read without loss.
+  multiply,    ///< [sums] (left, right): adds a product by `atom` to the sums, or, if `fresh`, replaces them.
+
+  begin_multiplies,  ///< Comes between writing registers and the `multiply_async` that reads them.
+  /// [sums, local] (left): starts a `multiply` with `count` columns. The right operand lies in chunks of 16 bytes along
+  /// its depth or, if `transposed`, along its columns. Those of successive lines are adjacent, and those of one line
+  /// are `pitch` elements apart.
+  multiply_async,
+  commit_multiplies,  ///< Like `commit_copies`.
+  await_multiplies,   ///< Like `await_copies`.
+  settle,             ///< [sums]: keeps accesses to `count` sums on their side of a wait for multiplies.
+};
+
+/// The constants of one use of an operation.
+struct HardwareSettings {
+  const MultiplyAtom* atom = nullptr;
+  int count = 0;
+  int pitch = 0;
+  bool transposed = false;
+  bool fresh = false;
+};
+
+struct HardwareInfo {
+  std::string_view name;  ///< The enumerator's.
+  int since;              ///< The first `Target::generation` that has it.
+  int addresses;
+  int operands;
+  /// Whether threads trade values in it. Every thread of the work-group then reaches it, or none does.
+  bool is_collective;
+};
+const HardwareInfo& info(HardwareOp op);
+
+}  // namespace kiln::kir

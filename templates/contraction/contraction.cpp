@@ -1,0 +1,48 @@
+// The contraction template. `gemm.h` sees a group as a matrix product, `search.h` chooses how to tile it, and
+// `pipeline.h` writes the kernel.
+
+#include <iterator>
+
+#include "templates/contraction/knobs.h"
+#include "templates/contraction/pack.h"
+#include "templates/contraction/pipeline.h"
+#include "templates/contraction/search.h"
+#include "templates/contraction/split_sum.h"
+#include "templates/schedule.h"
+#include "templates/templates.h"
+
+namespace kiln::templates {
+namespace contraction {
+namespace {
+
+bool matches(const Problem& problem) { return !useful_forms(problem).empty(); }
+
+/// The steps that make the stores of `problem` from the sums of each split.
+Steps multiply(const Problem& problem, const Tiling& tiling, const ir::Variable& split, Memory& memory) {
+  const TileSpace space(tiling, problem.program.tensors[problem.group.stores.front().tensor].type.dtype);
+  Steps steps;
+  std::optional<WorkspaceArgument> packed;
+  if (tiling.packed) packed = pack_right_operand(problem, space, memory, steps);
+  steps.emplace_back(product_kernel(problem, memory, space, split, packed));
+  return steps;
+}
+
+Steps lower(const Problem& problem, const Knobs& knobs, Memory& memory) {
+  const Gemm gemm = as_gemm(problem, form_of(knobs)).value();
+  const Tiling tiling(problem, gemm, settings_of(knobs, gemm, problem.target));
+  const ir::Variable split("split", tiling.splits);
+  if (tiling.splits == 1) return multiply(problem, tiling, split, memory);
+
+  const SplitSum halves(problem, tiling, split, memory);
+  Steps steps = multiply({halves.program, halves.first, problem.target, problem.allow_tf32}, tiling, split, memory);
+  const Problem second{halves.program, halves.second, problem.target};
+  std::ranges::move(default_steps(second, memory), std::back_inserter(steps));
+  return steps;
+}
+
+}  // namespace
+}  // namespace contraction
+
+const Template kContraction = {"contraction", contraction::matches, contraction::search_schedules, contraction::lower};
+
+}  // namespace kiln::templates

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "templates/template.h"
+
+namespace kiln::templates::contraction {
+
+/// What an index is to a matrix product. A batch axis is used by both operands, a row axis by the left one, a column
+/// axis by the right one, and a depth axis is summed over.
+enum class Role : std::uint8_t { batch, row, column, depth };
+
+/// A place in `Gemm::axes`.
+using AxisId = int;
+
+struct Axis {
+  ir::Variable variable;
+  Role role = Role::depth;
+  /// Whether a tile takes one of its values or all of them, because a window does not move evenly along it.
+  bool indivisible = false;
+  int64_t output_stride = 0;  ///< In elements, without its sign.
+
+  int64_t extent() const { return variable.extent(); }
+};
+
+/// A direction in which an operand varies. Most follow one axis. A window follows several, as `o + r` does in
+/// `x[o + r]`, and is what lets the taps of a filter share the elements that they have in common.
+struct Dimension {
+  /// Stands for `position` in the operand. Its range has room for the tiles that reach past the end of an axis.
+  ir::Variable variable;
+  ir::Index position;  ///< In terms of the axes.
+  int64_t stride = 0;  ///< In memory, in elements: of its first step, if they differ.
+
+  struct Member {
+    AxisId axis;
+    int64_t extent;               ///< The axis's.
+    ir::Index part;               ///< The terms of `position` that follow the axis.
+    std::optional<int64_t> step;  ///< How far one step along the axis moves it, if all steps do alike.
+
+    /// The values that `part` takes within a tile: past its value at the tile's start, unless the tile is the axis.
+    ir::Interval span(int64_t tile) const;
+  };
+  std::vector<Member> members;
+};
+
+/// One factor of the summed product, in terms of its dimensions. It is 0 wherever a condition fails, and may be
+/// evaluated anywhere in the dimensions' ranges.
+struct Operand {
+  ir::Expr value;
+  std::vector<ir::Condition> conditions;
+  std::vector<Dimension> dimensions;  ///< The one that lies closest in memory is the first.
+  /// The first dimension runs through memory in aligned vectors of this many elements, each of which meets the
+  /// conditions as a whole. One starts wherever the dimension's position plus `misalignment` is a multiple.
+  int vector = 1;
+  int misalignment = 0;
+
+  /// Whether vectors of this width can be copied to local memory without passing through registers.
+  bool can_be_copied(int width) const { return value.as<ir::Access>() && width * size_of(value.type()) >= 4; }
+  /// The distance in memory of one step along an axis, without its sign; 0 if it does not use the axis.
+  int64_t stride(AxisId axis) const;
+};
+
+/// A few short axes of which only some combinations have a term, such as a stride phase and a filter tap.
+struct Gate {
+  std::vector<AxisId> axes;
+  std::vector<std::vector<int64_t>> open;  ///< Each combination that has one: a value for each of `axes`.
+};
+
+/// A choice among the ways to see one group as a matrix product.
+struct Form {
+  /// Counts stride phases from the padding's edge rather than the output's. They then choose only the filter's taps,
+  /// and become columns; the price is one more row of positions.
+  bool fold = false;
+  bool swap = false;  ///< Takes the second factor as the left one.
+};
+
+/// A group as an implicit matrix product: one sum of `left * right`, and whatever the stores make of it.
+struct Gemm {
+  Form form;
+  ir::Expr sum;  ///< The reduction, as the group's stores hold it.
+  DType type;    ///< Of both operands.
+  std::vector<Axis> axes;
+  /// The group's domain in terms of the axes. It can leave the domain's range, where there is no output.
+  ir::Substitution domain;
+  Operand left;
+  Operand right;  ///< It has no window: there is a dimension for each batch, column and depth axis.
+  std::vector<Gate> gates;
+  bool conditional = false;  ///< Whether the sum leaves some terms out.
+
+  std::vector<AxisId> axes_of(Role role) const;
+  int64_t extent(Role role) const;
+};
+
+/// Nothing if the group is no sum of products, or if `form` asks to fold phases where that changes nothing.
+std::optional<Gemm> as_gemm(const Problem& problem, Form form);
+
+}  // namespace kiln::templates::contraction

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <optional>
+
+#include "templates/contraction/multiplier.h"
+#include "templates/evaluator.h"
+
+namespace kiln::templates::contraction {
+
+/// Brings the operands of steps into a ring of stages in local memory. A work-group numbers all its steps in sequence,
+/// through all its jobs, so the first steps of a job arrive while the job before it is being finished.
+class Loader {
+ public:
+  /// `packed` is where the right operand lies, if it was packed.
+  Loader(Emitter& emitter, const TileSpace& space, const Patch& patch, std::optional<WorkspaceArgument> packed);
+
+  /// Starts to read a step's operands, if it is `wanted`, into the stage of the step `stages` before it.
+  void start(const ir::Index& sequence, const Corner& corner, const ir::Condition& wanted);
+  /// Writes to local memory what `start` could only read into registers.
+  void finish();
+  /// Waits for a step, when `stages - 1` steps have been started from it on, and until no thread reads the one before.
+  Stage await(const ir::Index& sequence);
+
+ private:
+  /// A box of an operand on its way to local memory.
+  struct Transfer {
+    const Operand* operand;
+    Evaluator evaluator;
+    Region destination;
+    ir::Index place;
+  };
+
+  void clear_panels();
+  void start_patch(const ir::Index& stage, const Corner& corner, const ir::Condition& wanted);
+  void start_panel(const ir::Index& stage, const Corner& corner, const ir::Condition& wanted);
+  void start_packed_panel(const ir::Index& stage, const Corner& corner, const ir::Condition& wanted);
+  void start_transfer(const Operand& operand, ir::Layout layout, const ir::Substitution& dimensions,
+                      const Region& destination, const ir::Index& place);
+  void copy(const Points& points, const Region& source, const ir::Index& position,
+            const std::vector<ir::Condition>& conditions, const Region& destination, const ir::Index& place);
+  /// Whether the right operand is made ready for tensor cores on its way: the left one is when it is fetched.
+  bool converts(const Operand& operand) const;
+
+  Emitter& emitter_;
+  const TileSpace& space_;
+  const Tiling& tiling_;
+  const Patch& patch_;
+  Region patches_;
+  Region panels_;
+  std::optional<Region> packed_;
+  std::optional<kir::BufferId> signals_;  ///< One for each stage, if panels come by bulk copies.
+  std::vector<Transfer> pending_;
+};
+
+/// An operand's value, or 0 where its conditions fail.
+ir::Expr guarded_value(const Operand& operand);
+
+/// Writes a tile of the right operand in the parts that tensor cores take, each to its own panel.
+void store_parts(const Tiling& tiling, const Points& points, const Region& panels, const ir::Index& place,
+                 const Mask& mask, const Tile& tile);
+
+}  // namespace kiln::templates::contraction

@@ -1,0 +1,259 @@
+#include "templates/contraction/multiplier.h"
+
+#include <algorithm>
+#include <set>
+
+namespace kiln::templates::contraction {
+namespace {
+
+using ir::Index;
+using kir::Hardware;
+using kir::HardwareOp;
+using kir::Value;
+using kir::Values;
+
+constexpr int kColumnBlock = kir::MultiplyAtom::kColumnBlock;
+
+/// Tensor cores truncate as they add, so at full accuracy they sum only this many terms before an ordinary addition.
+constexpr int64_t kChainTerms = 32;
+
+/// Which parts of the left and the right operand make each of the three products. The small ones come first.
+constexpr std::pair<int, int> kPartsOfProducts[] = {{1, 0}, {0, 1}, {0, 0}};
+
+}  // namespace
+
+Values split_into_parts(kir::Builder& builder, Value value, int parts) {
+  const kir::Type type = builder.type(value);
+  if (type.element != DType::f32) return {value};
+  std::vector<kir::Lane> lanes;
+  for (int i = 0; i < type.lanes; ++i) {
+    lanes.push_back({builder.emit(Hardware{HardwareOp::round_tf32, {}, {builder.lane(value, i)}}, {{DType::f32}})});
+  }
+  const Value high = builder.pick(std::move(lanes));
+  return parts == 1 ? Values{high} : Values{high, builder.apply(ir::Operator::subtract, {value, high})};
+}
+
+Multiplier::Multiplier(kir::Builder& builder, const TileSpace& space, const Patch& patch)
+    : builder_(builder),
+      space_(space),
+      tiling_(space.tiling()),
+      atom_(*tiling_.atom),
+      patch_(patch),
+      fetch_(tiling_.fetch()),
+      thread_(builder.thread_id() % atom_.threads),
+      block_size_(tiling_.unit_columns() / kColumnBlock * atom_.sum_elements()) {
+  const Index unit = builder.thread_id() / atom_.threads;
+  first_row_ = unit % tiling_.row_units * atom_.rows;
+  first_column_ = unit / tiling_.row_units * tiling_.unit_columns();
+  const auto add_buffer = [&](const char* name, int64_t blocks) {
+    return builder.add_buffer({name, atom_.accumulator(), kir::Space::thread, blocks * block_size_});
+  };
+  sums_ = add_buffer("sums", tiling_.batches * tiling_.slabs);
+  if (tiling_.products > 1) partial_sums_ = add_buffer("partial_sums", atom_.asynchronous() ? 1 : tiling_.slabs);
+}
+
+void Multiplier::clear() {
+  const Value zero = builder_.constant(atom_.accumulator(), 0.0);
+  for (int64_t i = 0; i < tiling_.batches * tiling_.slabs * block_size_; ++i) builder_.store({sums_, {}, i}, zero);
+}
+
+Value Multiplier::sum(int64_t batch, int64_t slab, int64_t element) const {
+  return builder_.load({sums_, {}, (batch * tiling_.slabs + slab) * block_size_ + element});
+}
+
+Index Multiplier::row(const Index& slab, const Index& line) const {
+  return space_.row_at(slab * (tiling_.row_units * atom_.rows) + first_row_ + line);
+}
+
+kir::Place Multiplier::place_of_sum(const Index& slab, const Index& element) const {
+  const kir::Place place = atom_.sum_place(thread_, element);
+  return {row(slab, place.line), space_.column_at(first_column_ + place.step)};
+}
+
+kir::Address Multiplier::sums_of(const Product& product) const {
+  return {sums_, {}, (space_.slices()[product.slice].batch * tiling_.slabs + product.slab) * block_size_};
+}
+
+kir::Address Multiplier::partial_sums_of(const Product& product) const {
+  return {partial_sums_, {}, atom_.asynchronous() ? 0 : product.slab * block_size_};
+}
+
+Multiplier::Product Multiplier::product(int64_t slice, int64_t depth, int64_t slab) const {
+  return {depth, patch_.distance(space_.slices()[slice].offsets).constant(), slab, slice};
+}
+
+/// Rounds in which products with the same left operand come together, so that it is fetched once.
+std::vector<Multiplier::Round> Multiplier::shared_rounds() const {
+  Round all;
+  for (int64_t slice = 0; slice < tiling_.slices; ++slice) {
+    for (int64_t depth = 0; depth < tiling_.slice_depth; depth += atom_.depth) {
+      for (int64_t slab = 0; slab < tiling_.slabs; ++slab) all.push_back(product(slice, depth, slab));
+    }
+  }
+  std::ranges::sort(all, {}, &Product::left);
+  // Two rounds are in flight, and each must outlast the fetches for the next.
+  const int64_t fetches = !atom_.asynchronous() ? tiling_.slabs : tiling_.unit_columns() >= 128 ? 2 : 4;
+  std::vector<Round> rounds;
+  for (int64_t i = 0, fetched = 0; i < std::ssize(all); ++i) {
+    if ((i == 0 || all[i].left() != all[i - 1].left()) && fetched++ % fetches == 0) rounds.emplace_back();
+    rounds.back().push_back(all[i]);
+  }
+  return rounds;
+}
+
+/// Rounds that each make one short partial sum.
+std::vector<Multiplier::Round> Multiplier::chained_rounds() const {
+  const int64_t slabs_at_once = atom_.asynchronous() ? 1 : tiling_.slabs;
+  std::vector<Round> rounds;
+  for (int64_t batch = 0; batch < tiling_.batches; ++batch) {
+    std::vector<std::pair<int64_t, int64_t>> chain;
+    for (int64_t slice = 0; slice < tiling_.slices; ++slice) {
+      if (space_.slices()[slice].batch != batch) continue;
+      for (int64_t depth = 0; depth < tiling_.slice_depth; depth += atom_.depth) chain.emplace_back(slice, depth);
+    }
+    const int64_t pieces = ceil_div(std::ssize(chain) * atom_.depth, kChainTerms);
+    for (int64_t first_slab = 0; first_slab < tiling_.slabs; first_slab += slabs_at_once) {
+      rounds.resize(rounds.size() + pieces);
+      for (int64_t i = 0; i < std::ssize(chain); ++i) {
+        Round& round = rounds.end()[i * pieces / std::ssize(chain) - pieces];
+        for (int64_t slab = first_slab; slab < first_slab + slabs_at_once; ++slab) {
+          round.push_back(product(chain[i].first, chain[i].second, slab));
+        }
+      }
+    }
+  }
+  return rounds;
+}
+
+void Multiplier::add_step(const Stage& stage, const Corner& corner, const std::function<void()>& meanwhile) {
+  stage_ = stage;
+  patch_start_ = stage.number * tiling_.patch_elements + patch_.first(corner);
+  row_starts_.clear();
+  const bool chained = tiling_.products > 1;
+  const std::vector<Round> rounds = chained ? chained_rounds() : shared_rounds();
+  if (!atom_.asynchronous()) meanwhile();
+  for (const Round& round : rounds) {
+    issue(round);
+    if (atom_.asynchronous() && &round == &rounds.front()) meanwhile();
+    if (chained) {
+      add_partial_sums(round);
+    } else if (&round == &rounds.back()) {
+      await(0, sums_);
+    } else {
+      await(1, sums_);
+    }
+  }
+}
+
+void Multiplier::issue(const Round& round) {
+  rights_.clear();
+  std::map<decltype(round.front().left()), Values> lefts;
+  for (const Product& product : round) {
+    if (!lefts.contains(product.left())) lefts.emplace(product.left(), fetch_left(product));
+  }
+  if (atom_.asynchronous()) builder_.emit(Hardware{HardwareOp::begin_multiplies});
+  std::set<int64_t> started;
+  for (const Product& product : round) {
+    const Values& left = lefts.at(product.left());
+    if (tiling_.products == 1) {
+      multiply(sums_of(product), left.front(), product, 0, false);
+      continue;
+    }
+    for (const auto& [left_part, right_part] : kPartsOfProducts) {
+      multiply(partial_sums_of(product), left[left_part], product, right_part, started.insert(product.slab).second);
+    }
+  }
+  if (atom_.asynchronous()) builder_.emit(Hardware{HardwareOp::commit_multiplies});
+}
+
+void Multiplier::multiply(const kir::Address& sums, Value left, const Product& product, int part, bool fresh) {
+  const Panel& panel = tiling_.panel;
+  const Index start = (stage_.number * tiling_.parts() + part) * panel.elements;
+  const int64_t depth = product.slice * tiling_.slice_depth + product.depth;
+  kir::HardwareSettings settings{.atom = &atom_, .fresh = fresh};
+  if (atom_.asynchronous()) {
+    settings.count = static_cast<int>(tiling_.unit_columns());
+    settings.pitch = static_cast<int>(panel.chunk_pitch);
+    settings.transposed = panel.transposed;
+    const kir::Address right = builder_.address(stage_.panels, start + panel.position(first_column_, depth));
+    builder_.emit(Hardware{HardwareOp::multiply_async, {sums, right}, {left}, settings});
+    return;
+  }
+  kir::Address block = sums;
+  for (int64_t column = 0; column < tiling_.unit_columns(); column += kColumnBlock) {
+    const Value right = fetch_right(start, first_column_ + column, depth);
+    builder_.emit(Hardware{HardwareOp::multiply, {block}, {left, right}, settings});
+    block.displacement += atom_.sum_elements();
+  }
+}
+
+void Multiplier::await(int pending, kir::BufferId sums) {
+  if (!atom_.asynchronous()) return;
+  builder_.emit(Hardware{.op = HardwareOp::await_multiplies, .settings = {.count = pending}});
+  for (int64_t first = 0; pending == 0 && first < builder_.kernel().buffers[sums].elements; first += block_size_) {
+    builder_.emit(Hardware{HardwareOp::settle, {{sums, {}, first}}, {}, {.count = static_cast<int>(block_size_)}});
+  }
+}
+
+void Multiplier::add_partial_sums(const Round& round) {
+  await(0, partial_sums_);
+  std::set<int64_t> done;
+  for (const Product& product : round) {
+    if (!done.insert(product.slab).second) continue;
+    kir::Address total = sums_of(product);
+    kir::Address partial = partial_sums_of(product);
+    for (int64_t i = 0; i < block_size_; ++i, ++total.displacement, ++partial.displacement) {
+      builder_.store(total, builder_.apply(ir::Operator::add, {builder_.load(total), builder_.load(partial)}));
+    }
+  }
+}
+
+Value Multiplier::load_matrices(kir::BufferId buffer, const Index& place, int count, bool transposed) {
+  const kir::Address address = builder_.address(buffer, place, tiling_.panel.chunk);
+  return builder_.emit(Hardware{HardwareOp::load_matrices, {address}, {}, {.count = count, .transposed = transposed}},
+                       {{atom_.input, count * 4 / size_of(atom_.input)}});
+}
+
+Values Multiplier::fetch_left(const Product& product) {
+  const auto place_of = [&](int number) {
+    const kir::Place place = patch_.fetch_place(thread_, number);
+    // Rows and depth stay two terms: all their sums, computed ahead of the loop, would not fit in the registers.
+    const Index to_row = patch_.distance(space_.offsets(Role::row, row(product.slab, place.line)));
+    const auto [start, is_new] = row_starts_.try_emplace(to_row - to_row.constant());
+    if (is_new) start->second = define(builder_, "row_start", patch_start_ + start->first);
+    return start->second + to_row.constant() + product.distance +
+           patch_.distance(space_.offsets(Role::depth, place.step + product.depth));
+  };
+  if (fetch_ != Fetch::elements) {
+    const Value matrices = load_matrices(stage_.patches, place_of(0), 4, fetch_ == Fetch::transposed_matrices);
+    return split_into_parts(builder_, matrices, tiling_.parts());
+  }
+  std::vector<kir::Lane> lanes;
+  for (int i = 0; i < atom_.left_elements(); ++i) {
+    lanes.push_back({builder_.load(builder_.address(stage_.patches, place_of(i)))});
+  }
+  return split_into_parts(builder_, builder_.pick(std::move(lanes)), tiling_.parts());
+}
+
+Value Multiplier::fetch_right(const Index& start, const Index& column, int64_t depth) {
+  const Panel& panel = tiling_.panel;
+  const auto place_of = [&](const Index& line, const Index& step) {
+    return start + panel.position(column + line, step + depth);
+  };
+  Value& known = rights_[place_of(0, 0)];
+  if (known) return known;
+  const int bytes = size_of(atom_.input);
+  if (bytes == 2 || (bytes == 4 && !panel.transposed)) {
+    const Index block = thread_ / 8 % 2 * panel.chunk;
+    const Index place = panel.transposed ? place_of(0, block + thread_ % 8) : place_of(thread_ % 8, block);
+    return known = load_matrices(stage_.panels, place, 2, panel.transposed);
+  }
+  std::vector<kir::Lane> lanes;
+  for (int i = 0; i < atom_.right_elements(); ++i) {
+    const kir::Place place = atom_.right_place(thread_, i);
+    lanes.push_back({builder_.load(builder_.address(stage_.panels, place_of(place.line, place.step)))});
+  }
+  return known = builder_.pick(std::move(lanes));
+}
+
+}  // namespace kiln::templates::contraction

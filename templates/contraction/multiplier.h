@@ -1,0 +1,86 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <tuple>
+
+#include "templates/contraction/patch.h"
+
+namespace kiln::templates::contraction {
+
+/// Where the operands of one step lie in local memory.
+struct Stage {
+  kir::BufferId patches;
+  kir::BufferId panels;
+  ir::Index number;
+};
+
+/// Holds a thread's share of a tile's sums, and adds steps to them on the tensor cores.
+class Multiplier {
+ public:
+  Multiplier(kir::Builder& builder, const TileSpace& space, const Patch& patch);
+
+  void clear();
+  /// Adds the step whose tile starts at `corner`. `meanwhile` runs once, when the tensor cores have work.
+  void add_step(const Stage& stage, const Corner& corner, const std::function<void()>& meanwhile);
+
+  /// The sums that a thread has for each batch and slab.
+  int64_t block_size() const { return block_size_; }
+  kir::Value sum(int64_t batch, int64_t slab, int64_t element) const;
+  /// The row and the column of that sum in the tile.
+  kir::Place place_of_sum(const ir::Index& slab, const ir::Index& element) const;
+
+ private:
+  /// One atom's depth of one slice, for one slab.
+  struct Product {
+    int64_t depth;
+    int64_t distance;  ///< Of the slice in the patch. Phases and taps that make up for each other have the same.
+    int64_t slab;
+    int64_t slice;
+
+    auto left() const { return std::tuple(depth, distance, slab); }
+  };
+  /// Products that are issued together.
+  using Round = std::vector<Product>;
+
+  std::vector<Round> shared_rounds() const;
+  std::vector<Round> chained_rounds() const;
+  Product product(int64_t slice, int64_t depth, int64_t slab) const;
+
+  void issue(const Round& round);
+  void multiply(const kir::Address& sums, kir::Value left, const Product& product, int part, bool fresh);
+  void await(int pending, kir::BufferId sums);
+  void add_partial_sums(const Round& round);
+  kir::Address sums_of(const Product& product) const;
+  kir::Address partial_sums_of(const Product& product) const;
+
+  /// As many values as the operand has parts.
+  kir::Values fetch_left(const Product& product);
+  kir::Value fetch_right(const ir::Index& panel, const ir::Index& column, int64_t depth);
+  kir::Value load_matrices(kir::BufferId buffer, const ir::Index& place, int count, bool transposed);
+  ir::Index row(const ir::Index& slab, const ir::Index& line) const;
+
+  kir::Builder& builder_;
+  const TileSpace& space_;
+  const Tiling& tiling_;
+  const kir::MultiplyAtom& atom_;
+  const Patch& patch_;
+  Fetch fetch_;
+  ir::Index thread_;  ///< Within its unit.
+  ir::Index first_row_;
+  ir::Index first_column_;
+  int64_t block_size_;
+  kir::BufferId sums_;
+  kir::BufferId partial_sums_ = 0;
+
+  // Of the step under way.
+  Stage stage_{};
+  ir::Index patch_start_;
+  std::unordered_map<ir::Index, ir::Index> row_starts_;
+  std::unordered_map<ir::Index, kir::Value> rights_;
+};
+
+/// The parts in which tensor cores take an operand: itself or, for `f32`, the nearest `tf32` and perhaps the rest.
+kir::Values split_into_parts(kir::Builder& builder, kir::Value value, int parts);
+
+}  // namespace kiln::templates::contraction

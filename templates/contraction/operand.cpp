@@ -1,0 +1,225 @@
+#include "templates/contraction/operand.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <limits>
+
+#include "ir/facts.h"
+#include "templates/emitter.h"
+
+namespace kiln::templates::contraction {
+namespace {
+
+using ir::Condition;
+using ir::Expr;
+using ir::Index;
+using ir::Variable;
+
+/// A variable for `position` whose range no tile leaves, so that no test of it is simplified away wrongly. Tiles and
+/// splits overshoot an axis by less than four times its extent, and vectors by less than 16 elements.
+Variable stand_in(const std::string& name, const Index& position) {
+  const ir::Interval range = position.range();
+  const int64_t margin = 4 * (range.high - range.low) + 64;
+  return {name, ir::Interval{range.low - margin, range.high + margin}};
+}
+
+/// Of all that a factor reads, the element that decides the order in which to read it.
+std::optional<Expr> main_access(const Expr& value) {
+  std::optional<Expr> best;
+  for (const Expr& node : ir::post_order({&value, 1})) {
+    if (node.as<ir::Access>() && (!best || node.free_variables().size() > best->free_variables().size())) best = node;
+  }
+  return best;
+}
+
+/// The subscript without its constant, scaled so that one variable, the pivot, moves it by 1.
+std::optional<std::pair<Variable, Index>> pivot_of(const Index& subscript) {
+  std::optional<std::pair<Variable, Index>> best;
+  int64_t best_coefficient = 0;
+  for (const Variable& variable : subscript.variables()) {
+    const int64_t coefficient = subscript.coefficient(variable).value_or(0);
+    const auto divides = [&](const ir::Term& term) { return term.coefficient % coefficient == 0; };
+    if (coefficient == 0 || !std::ranges::all_of(subscript.terms(), divides)) continue;
+    if (best && coefficient <= best_coefficient) continue;
+    std::vector<ir::Term> terms(subscript.terms().begin(), subscript.terms().end());
+    for (ir::Term& term : terms) term.coefficient /= coefficient;
+    best = {variable, Index::sum(std::move(terms))};
+    best_coefficient = coefficient;
+  }
+  return best;
+}
+
+/// Whether each term of `position` follows a single axis.
+bool is_separable(const Index& position, const std::vector<Axis>& axes) {
+  return std::ranges::all_of(position.terms(), [&](const ir::Term& term) {
+    const std::vector<Variable> used = Index::sum({term}).variables();
+    return used.size() == 1 && std::ranges::count(axes, used.front(), &Axis::variable) == 1;
+  });
+}
+
+/// Makes a window of `subscript` if the factor depends on the subscript's axes through it alone.
+std::optional<Dimension> take_window(Factor& factor, const Index& subscript, const std::vector<Axis>& axes) {
+  const std::vector<Variable> members = subscript.variables();
+  const auto pivot = members.size() > 1 && is_separable(subscript, axes) ? pivot_of(subscript) : std::nullopt;
+  if (!pivot) return std::nullopt;
+  const auto& [variable, position] = *pivot;
+  const Variable window = stand_in(variable.name(), position);
+  Factor changed = factor.substitute({{variable, window - (position - variable)}});
+  if (std::ranges::any_of(members, [&](const Variable& member) { return changed.uses(member); })) return std::nullopt;
+  factor = std::move(changed);
+  return Dimension{.variable = window, .position = position};
+}
+
+/// The terms of `position` that follow `axis`.
+Index part_along(const Index& position, const Variable& axis) {
+  std::vector<ir::Term> terms;
+  std::ranges::copy_if(position.terms(), back_inserter(terms), [&](const auto& term) { return term.atom.uses(axis); });
+  return Index::sum(std::move(terms));
+}
+
+std::vector<Dimension::Member> members_of(const Index& position, const std::vector<Axis>& axes) {
+  std::vector<Dimension::Member> members;
+  for (AxisId id = 0; id < std::ssize(axes); ++id) {
+    if (!position.uses(axes[id].variable)) continue;
+    const Variable& axis = axes[id].variable;
+    members.push_back({id, axis.extent(), part_along(position, axis), position.coefficient(axis)});
+  }
+  return members;
+}
+
+void require(std::vector<Condition>& conditions, const Condition& condition) {
+  if (condition.decide() != true && std::ranges::count(conditions, condition) == 0) conditions.push_back(condition);
+}
+
+void require_within(std::vector<Condition>& conditions, const Index& index, ir::Interval range) {
+  require(conditions, Condition::non_negative(index - range.low));
+  require(conditions, Condition::non_negative(range.high - index));
+}
+
+/// Adds the conditions under which the operand may be read.
+void guard(Operand& operand, const ir::Program& program) {
+  // The proof that an access is in range may rest on a condition that the other operand took, or on the extent of an
+  // axis that a tile overshoots.
+  if (const auto* access = operand.value.as<ir::Access>()) {
+    for (const Condition& inside : bounds(program.tensors[access->tensor].type, access->subscripts)) {
+      require(operand.conditions, inside);
+    }
+    return;
+  }
+  // The evaluator reads 0 outside a tensor, of which a producer such as `1 / x` would make infinities.
+  ir::Facts facts;
+  for (const Condition& condition : operand.conditions) facts.assume(condition);
+  for (const Dimension& dimension : operand.dimensions) {
+    const ir::Interval range = dimension.position.range();
+    if (!range.contains(facts.range(dimension.variable))) require_within(operand.conditions, dimension.variable, range);
+  }
+}
+
+/// Finds the widest vectors in which the operand's first dimension can be read. `address` counts from an aligned one.
+void find_vector(Operand& operand, const Index& address) {
+  if (operand.dimensions.empty() || operand.dimensions.front().stride != 1) return;
+  const Variable& along = operand.dimensions.front().variable;
+  for (int width = kAlignment / size_of(operand.value.type()); width > 1; width /= 2) {
+    const std::optional<int64_t> misalignment = ((address - along) % width).as_constant();
+    if (!misalignment || address.coefficient(along) != 1) continue;
+    const Index start = Index(Variable("vector", along.range())) * width - *misalignment;
+    const auto is_uniform = [&](const Condition& condition) {
+      return condition.substitute({{along, start}}) == condition.substitute({{along, start + (width - 1)}});
+    };
+    if (!std::ranges::all_of(operand.conditions, is_uniform)) continue;
+    operand.vector = width;
+    operand.misalignment = static_cast<int>(*misalignment);
+    return;
+  }
+}
+
+/// Orders the dimensions as they lie in memory. Those that only conditions use come last.
+void order_dimensions(std::vector<Dimension>& dimensions, const Index& address) {
+  for (Dimension& dimension : dimensions) {
+    const Variable& along = dimension.variable;
+    dimension.stride = (address.substitute({{along, 1}}) - address.substitute({{along, 0}})).constant();
+  }
+  std::ranges::sort(dimensions, {}, [](const Dimension& dimension) {
+    return dimension.stride == 0 ? std::numeric_limits<int64_t>::max() : std::abs(dimension.stride);
+  });
+}
+
+/// Completes an operand whose factor is in terms of `dimensions` already.
+Operand make_operand(const ir::Program& program, Factor factor, std::vector<Dimension> dimensions,
+                     const std::vector<Axis>& axes) {
+  Index address;
+  if (const std::optional<Expr> main = main_access(factor.value)) {
+    const ir::Access& access = *main->as<ir::Access>();
+    const TensorType& type = program.tensors[access.tensor].type;
+    address = position(type, access.subscripts) + type.offset;
+  }
+  for (Dimension& dimension : dimensions) dimension.members = members_of(dimension.position, axes);
+  order_dimensions(dimensions, address);
+  Operand operand{.value = factor.value, .dimensions = std::move(dimensions)};
+  for (const Condition& condition : factor.conditions) require(operand.conditions, condition);
+  guard(operand, program);
+  find_vector(operand, address);
+  return operand;
+}
+
+Dimension take_axis(Factor& factor, const Variable& axis) {
+  const Variable variable = stand_in(axis.name(), axis);
+  factor = factor.substitute({{axis, variable}});
+  return {.variable = variable, .position = axis};
+}
+
+}  // namespace
+
+bool Factor::uses(const Variable& variable) const {
+  return value.uses(variable) ||
+         std::ranges::any_of(conditions, [&](const Condition& condition) { return condition.index().uses(variable); });
+}
+
+Factor Factor::substitute(const ir::Substitution& substitution) const {
+  Factor result{.value = ir::substitute(value, substitution)};
+  for (const Condition& condition : conditions) result.conditions.push_back(condition.substitute(substitution));
+  return result;
+}
+
+ir::Interval Dimension::Member::span(int64_t tile) const {
+  if (tile == extent) return part.range();
+  const int64_t last = step.value_or(0) * (tile - 1);
+  return {std::min<int64_t>(last, 0), std::max<int64_t>(last, 0)};
+}
+
+int64_t Operand::stride(AxisId axis) const {
+  for (const Dimension& dimension : dimensions) {
+    const auto member = std::ranges::find(dimension.members, axis, &Dimension::Member::axis);
+    if (member != dimension.members.end()) return std::abs(member->step.value_or(1) * dimension.stride);
+  }
+  return 0;
+}
+
+Operand left_operand(const ir::Program& program, const Factor& factor, std::vector<Axis>& axes) {
+  Factor changed = factor;
+  std::vector<Dimension> dimensions;
+  if (const std::optional<Expr> main = main_access(factor.value)) {
+    for (const Index& subscript : main->as<ir::Access>()->subscripts) {
+      if (auto window = take_window(changed, subscript, axes)) dimensions.push_back(std::move(*window));
+    }
+  }
+  for (Axis& axis : axes) {
+    axis.indivisible = std::ranges::any_of(dimensions, [&](const Dimension& dimension) {
+      return !dimension.position.coefficient(axis.variable).has_value();
+    });
+    if (changed.uses(axis.variable)) dimensions.push_back(take_axis(changed, axis.variable));
+  }
+  return make_operand(program, std::move(changed), std::move(dimensions), axes);
+}
+
+Operand right_operand(const ir::Program& program, Factor factor, const std::vector<Axis>& axes) {
+  std::vector<Dimension> dimensions;
+  for (const Axis& axis : axes) {
+    if (axis.role == Role::row) continue;
+    dimensions.push_back(take_axis(factor, axis.variable));
+    if (axis.role == Role::depth) require_within(factor.conditions, dimensions.back().variable, axis.variable.range());
+  }
+  return make_operand(program, std::move(factor), std::move(dimensions), axes);
+}
+
+}  // namespace kiln::templates::contraction

@@ -1,0 +1,94 @@
+#include "templates/contraction/pack.h"
+
+#include "templates/contraction/loader.h"
+
+namespace kiln::templates::contraction {
+namespace {
+
+using ir::Condition;
+using ir::Index;
+
+constexpr int kThreads = 256;
+
+/// One thread for each chunk of a panel, in the order in which the operand lies in memory.
+class Packer {
+ public:
+  explicit Packer(const TileSpace& space) : space_(space), tiling_(space.tiling()), right_(tiling_.gemm.right) {
+    const std::vector<AxisId> depth = tiling_.order(Role::depth);
+    if (!depth.empty() && tiling_.tiles[depth.front()] % tiling_.panel.chunk == 0) lane_axis_ = depth.front();
+  }
+
+  int64_t threads() const {
+    int64_t product = 1;
+    for (const Dimension& dimension : right_.dimensions) product *= threads_along(dimension.members.front().axis);
+    return product;
+  }
+
+  void emit(Emitter& emitter, const Region& panels) const {
+    const Index thread = emitter.group_id() * kThreads + emitter.thread_id();
+    ir::Layout layout{.lane = {"lane", lane_axis_ ? tiling_.panel.chunk : 1},
+                      .bounds = {Condition::less(thread, threads())}};
+    Corner corner(tiling_.tiles.size());
+    for (int64_t below = 1; const Dimension& dimension : right_.dimensions) {
+      const AxisId axis = dimension.members.front().axis;
+      Index value = define(emitter, dimension.variable.name(), thread / below % threads_along(axis));
+      if (axis == lane_axis_) value = value * layout.lanes() + layout.lane;
+      layout.coordinates.emplace_back(dimension.variable, value);
+      layout.coordinates.emplace_back(space_.offset(axis), value % tiling_.tiles[axis]);
+      corner[axis] = value / tiling_.tiles[axis] * tiling_.tiles[axis];
+      below *= threads_along(axis);
+    }
+    const Index slice = find_slice(emitter, layout);
+    Evaluator evaluator(Points(emitter, std::move(layout), tiling_.vector_width));
+    const Index start = space_.panel_number(corner) * (tiling_.parts() * tiling_.panel.elements);
+    store_parts(tiling_, evaluator.points(), panels, start + space_.place_in_panel(slice), evaluator.existing(),
+                evaluator.evaluate(guarded_value(right_)));
+  }
+
+ private:
+  int64_t threads_along(AxisId axis) const {
+    return tiling_.count(axis) * tiling_.tiles[axis] / (axis == lane_axis_ ? tiling_.panel.chunk : 1);
+  }
+
+  /// The number of the thread's slice. Takes the points that lie behind a closed gate out of the layout.
+  Index find_slice(Emitter& emitter, ir::Layout& layout) const {
+    const ir::Variable slice("slice", tiling_.slices + 1);
+    kir::Value found = emitter.index(tiling_.slices);
+    for (int64_t number = 0; number < tiling_.slices; ++number) {
+      kir::Value matches = emitter.boolean(true);
+      for (const auto& [offset, value] : space_.slices()[number].offsets) {
+        const kir::Value same = emitter.test(Condition::zero(offset - value).substitute(layout.coordinates));
+        matches = emitter.apply(ir::Operator::bit_and, {matches, same});
+      }
+      found = emitter.select(matches, emitter.index(number), found);
+    }
+    emitter.bind(slice, found);
+    layout.bounds.push_back(Condition::less(slice, tiling_.slices));
+    return slice;
+  }
+
+  const TileSpace& space_;
+  const Tiling& tiling_;
+  const Operand& right_;
+  std::optional<AxisId> lane_axis_;
+};
+
+}  // namespace
+
+WorkspaceArgument pack_right_operand(const Problem& problem, const TileSpace& space, Memory& memory, Steps& steps) {
+  const Tiling& tiling = space.tiling();
+  const int64_t elements = space.panel_count() * tiling.parts() * tiling.panel.elements;
+  const int64_t bytes = elements * size_of(tiling.gemm.type);
+  const WorkspaceArgument place = memory.allocate(bytes);
+  if (tiling.pads_panel() || tiling.steps * tiling.splits > tiling.count(Role::depth)) {
+    steps.emplace_back(Clear{place.offset, bytes});
+  }
+  const Packer packer(space);
+  Emitter emitter(problem, memory, {.groups = ceil_div(packer.threads(), kThreads), .threads = kThreads});
+  emitter.kernel().comment = "Packs the right operand into panels.";
+  packer.emit(emitter, emitter.region({"packed", tiling.gemm.type, kir::Space::global, elements, place, true}));
+  steps.emplace_back(std::move(emitter).finish());
+  return place;
+}
+
+}  // namespace kiln::templates::contraction

@@ -1,0 +1,102 @@
+#pragma once
+
+#include <vector>
+
+#include "ir/multiply_atom.h"
+#include "templates/contraction/gemm.h"
+
+namespace kiln::templates::contraction {
+
+/// Tensor cores read local memory in chunks of this size.
+inline constexpr int kChunkBytes = 16;
+/// Local memory serves this many bytes at once, if they lie in different banks.
+inline constexpr int kBankBytes = 128;
+
+/// For each axis, how many of its values a work-group takes at once.
+using Tiles = std::vector<int64_t>;
+
+/// What a schedule chooses, beside the form of the product.
+struct Settings {
+  const kir::MultiplyAtom* atom = nullptr;
+  Tiles tiles;
+  int threads = 0;
+  int column_units = 1;   ///< How many units share a tile's columns. The others share its rows.
+  int stages = 2;         ///< The steps whose operands local memory holds at once.
+  int splits = 1;         ///< How many work-groups share one sum.
+  int resident = 1;       ///< Work-groups on one processor.
+  int vector_width = 16;  ///< The most elements in one access to global memory.
+  bool packed = false;    ///< Whether a kernel of its own first lays the right operand out as local memory wants it.
+};
+
+/// How the right operand of one step lies in local memory: in chunks of 16 bytes, which run along the depth or, if it
+/// is transposed, along the columns. The other direction numbers the lines.
+struct Panel {
+  bool transposed = false;
+  int chunk = 0;  ///< In elements, like the rest.
+  int64_t chunk_pitch = 0;
+  int64_t line_pitch = 0;
+  int64_t elements = 0;
+
+  ir::Index position(const ir::Index& column, const ir::Index& depth) const;
+};
+
+/// How a thread's share of the left operand gets from local memory to its registers.
+enum class Fetch : std::uint8_t { elements, matrices, transposed_matrices };
+
+/// The width, of at most `limit` elements, in which to read a tile that may start anywhere in an aligned vector.
+int patch_vector(const Operand& operand, const Tiles& tiles, int limit);
+
+/// How far a tile reaches along an operand's dimension, in whole aligned vectors if it is the first.
+int64_t reach(const Operand& operand, std::size_t dimension, const Tiles& tiles, int vector);
+
+/// The sizes that follow from a schedule.
+///
+/// A tile is a box of the axes. Its rows and its columns are numbered straight through the box, and padded to whole
+/// atoms. A step's depth is cut into slices, one for each batch of the tile and each open combination of its gates.
+struct Tiling : Settings {
+  Tiling(const Problem& problem, const Gemm& product, Settings settings);
+
+  const Gemm& gemm;
+  int products = 1;   ///< How many tensor-core products make one: 3 for `f32` at full accuracy.
+  int row_units = 1;  ///< How many units share a tile's rows.
+  int64_t slabs = 0;  ///< How many atoms high a unit's part of the tile is.
+  int64_t batches = 0;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  std::vector<const Gate*> gates;  ///< Those that lie wholly in the tile.
+  int64_t slices = 0;
+  int64_t slice_depth = 0;
+  int64_t steps = 0;  ///< In one split.
+  int left_vector = 1;
+  int64_t patch_elements = 0;  ///< The room for the left operand of one step, padding included.
+  Panel panel;
+
+  /// How many tiles cover an axis, or all the axes of a role.
+  int64_t count(AxisId axis) const { return ceil_div(gemm.axes[axis].extent(), tiles[axis]); }
+  int64_t count(Role role) const;
+  /// The tiles of the output, once for each split.
+  int64_t jobs() const { return count(Role::batch) * count(Role::row) * count(Role::column) * splits; }
+  /// The points of a tile along the axes of a role, without padding.
+  int64_t size(Role role) const;
+  int64_t unit_columns() const { return columns / column_units; }
+  /// How many panels a step has: `f32` at full accuracy has a high part and a low one.
+  int parts() const { return products == 1 ? 1 : 2; }
+  int64_t stage_bytes() const { return (patch_elements + parts() * panel.elements) * size_of(gemm.type); }
+  bool is_gated(AxisId axis) const;
+  /// Whether some of a panel's depth or columns are padding, which must be 0.
+  bool pads_panel() const;
+
+  /// The axes through which rows, columns, batches or a slice's depth are numbered, the fastest first.
+  std::vector<AxisId> order(Role role) const;
+  Fetch fetch() const;
+  /// The width in which the right operand is read, which also has to lie side by side in the panel.
+  int right_vector() const;
+
+ private:
+  void cut_slices();
+  void size_patch();
+  void size_panel();
+  bool left_runs_along(Role role) const;
+};
+
+}  // namespace kiln::templates::contraction
