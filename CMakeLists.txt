@@ -33,6 +33,8 @@ if(KILN_PYTHON)
   add_subdirectory(python)
 endif()
 
+include(cmake/Install.cmake)
+
 if(KILN_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -8,6 +8,7 @@ namespace kiln::cli {
 void run_command(const Options& options);
 
 void emit_command(const Options& options);
+void export_command(const Options& options);
 void explain_command(const Options& options);
 
 void check_command(const Options& options);

@@ -50,6 +50,12 @@ void emit_command(const Options& options) {
   }
 }
 
+void export_command(const Options& options) {
+  OutputFiles files;
+  files.add(options.output_path, export_bundle(load_spec(options), TargetName{options.target, options.architecture}));
+  files.commit();
+}
+
 void explain_command(const Options& options) {
   const Spec spec = load_spec(options);
   const Device device = open_device(options);

@@ -38,12 +38,21 @@ void add_run(CLI::App& command, Options& options) {
   add_list(command, "--out", options.outputs, "NAME=FILE", "Write an output to a .npy or .png file");
 }
 
-void add_emit(CLI::App& command, Options& options) {
+void add_spec_and_target(CLI::App& command, Options& options) {
   add_spec(command, options);
   command.add_option("--target", options.target, "The back end")
       ->check(CLI::IsMember({"opencl", "ptx", "host"}))
       ->capture_default_str();
   command.add_option("--arch", options.architecture, "For ptx: sm_70 to sm_90a, which is the default");
+}
+
+void add_export(CLI::App& command, Options& options) {
+  add_spec_and_target(command, options);
+  command.add_option("-o,--output", options.output_path, "The bundle to write")->type_name("FILE")->required();
+}
+
+void add_emit(CLI::App& command, Options& options) {
+  add_spec_and_target(command, options);
   auto* stage = command.add_option("--stage", options.stage, "Print this stage instead of the last")
                     ->check(CLI::IsMember({"tensor", "groups", "kernel", "opencl", "llvm", "ptx", "launch"}));
   command.add_option("-o,--output", options.output_path, "Write every stage to this folder")
@@ -70,8 +79,9 @@ struct Command {
 };
 
 constexpr Command kCommands[] = {
-    {"run", "Compile a program and run it on files", add_run, run_command},
+    {"run", "Run a program, or a bundle, on files", add_run, run_command},
     {"emit", "Print the generated code; needs no device", add_emit, emit_command},
+    {"export", "Compile ahead of time, to a bundle; needs no device", add_export, export_command},
     {"explain", "Show what was fused and how each kernel is scheduled", add_spec_and_device, explain_command},
     {"check", "Compare with the reference interpreter on random data", add_spec_and_device, check_command},
     {"bench", "Time a call and its compilation", add_bench, bench_command},

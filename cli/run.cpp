@@ -83,16 +83,27 @@ TensorView input_view(const TensorInfo& input, const Paths& paths, Data& data) {
   return tensor.view();
 }
 
+/// The kernel, if SPEC is a bundle.
+std::optional<Kernel> load_bundle(const Options& options) {
+  if (!Kernel::is_bundle(options.spec)) return std::nullopt;
+  if (!options.params.empty() || !options.tensors.empty() || !options.knobs.empty() || !options.op.empty() ||
+      !options.precision.empty()) {
+    refuse("{} is a bundle, so no flag can change its program; export it again", options.spec);
+  }
+  return options.device.empty() ? Kernel::load(options.spec) : Kernel::load(options.spec, open_device(options));
+}
+
 }  // namespace
 
 void run_command(const Options& options) {
   const Paths sources = assignments("--in", options.inputs);
   const Paths targets = assignments("--out", options.outputs);
-  Spec spec = load_spec(options);
+  const std::optional<Kernel> bundled = load_bundle(options);
+  Spec spec = bundled ? Spec() : load_spec(options);
   Data data = read_inputs(sources);
   complete(spec, data);
 
-  const Interface tensors = infer(spec);
+  const Interface tensors = bundled ? Interface{bundled->inputs(), bundled->outputs()} : infer(spec);
   require_known("--in", sources, tensors.inputs);
   require_known("--out", targets, tensors.outputs);
   if (targets.empty()) refuse("no output is kept: add --out {}=FILE", tensors.outputs.front().name);
@@ -110,7 +121,7 @@ void run_command(const Options& options) {
     outputs.push_back(result->second.view());
   }
 
-  run_from_host(compile(spec, open_device(options)), inputs, outputs);
+  run_from_host(bundled ? *bundled : compile(spec, open_device(options)), inputs, outputs);
 
   OutputFiles files;
   for (const auto& [name, path] : targets) files.add(path, format_of(path).encode(results.at(name)));

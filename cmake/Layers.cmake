@@ -38,5 +38,5 @@ function(kiln_library target name file)
   # Never unloaded: the threads of drivers, and handlers at exit, refer to it.
   target_link_options(${target} PRIVATE LINKER:--version-script=${exports},--gc-sections,--no-undefined,--as-needed,-z,nodelete)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${file} EXPORT_NAME ${name} LINK_DEPENDS ${exports}
-                                             LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} INSTALL_RPATH $ORIGIN)
+                                             LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 endfunction()

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <set>
 
 #include "support/error.h"
@@ -12,13 +11,31 @@
 namespace kiln::compiler {
 namespace {
 
-using Names = std::set<std::string>;
+void require_knobs(const Schedule& request, const std::set<std::string>& offered) {
+  for (const auto& [knob, value] : request.knobs) {
+    if (offered.contains(knob)) continue;
+    const std::vector<std::string> known(offered.begin(), offered.end());
+    refuse("no group has the knob {}{}\nthe knobs here are {}", knob, suggestion(knob, known), fmt::join(known, ", "));
+  }
+}
 
-void require(const std::string& name, const Names& offered, std::string_view kind) {
-  if (offered.contains(name)) return;
-  const std::vector<std::string> known(offered.begin(), offered.end());
-  refuse("no group has the {0} {1}{2}\nthe {0}s here are {3}", kind, name, suggestion(name, known),
-         fmt::join(known, ", "));
+/// What the spec fixes for each group. A template that is named for them all is asked only of those that it can
+/// compute.
+std::vector<Schedule> requests_of(const Spec& spec, const ir::FusedProgram& fused, const Target& target) {
+  std::vector<Schedule> requests(fused.groups.size(), spec.schedule);
+  std::size_t refusals = 0;
+  for (std::size_t group = 0; group < requests.size(); ++group) {
+    Schedule& request = requests[group];
+    try {
+      if (!request.template_name.empty())
+        templates::candidate_schedules(problem_of(spec, fused, group, target), {request.template_name});
+    } catch (const UserError&) {
+      if (++refusals == requests.size()) throw;
+      request.template_name.clear();
+    }
+    if (!spec.group_schedules.empty()) request = overlay(request, spec.group_schedules[group]);
+  }
+  return requests;
 }
 
 }  // namespace
@@ -34,28 +51,15 @@ std::vector<Choice> choose_schedules(const Spec& spec, const ir::FusedProgram& f
   if (!own.empty() && own.size() != fused.groups.size()) {
     refuse("the schedule is a list of {}, but the program has {} groups", own.size(), fused.groups.size());
   }
+  const std::vector<Schedule> requests = requests_of(spec, fused, target);
   std::vector<Choice> choices;
-  std::vector<Schedule> requests;
-  Names knobs;
-  Names templates;
-  for (std::size_t group = 0; group < fused.groups.size(); ++group) {
-    const templates::Problem problem = problem_of(spec, fused, group, target);
-    // A template that is named for the whole program is asked only of the groups that it matches.
-    Schedule shared{.knobs = spec.schedule.knobs};
-    if (!spec.schedule.template_name.empty()) {
-      for (const Schedule& offer : templates::candidate_schedules(problem, {})) {
-        templates.insert(offer.template_name);
-        if (offer.template_name == spec.schedule.template_name) shared.template_name = offer.template_name;
-      }
-    }
-    const Schedule& request = requests.emplace_back(own.empty() ? shared : overlay(shared, own[group]));
-    choices.push_back({templates::candidate_schedules(problem, request), request == Schedule{} ? "default" : "spec"});
+  std::set<std::string> knobs;
+  for (std::size_t group = 0; group < requests.size(); ++group) {
+    choices.push_back({templates::candidate_schedules(problem_of(spec, fused, group, target), requests[group]),
+                       requests[group] == Schedule{} ? "default" : "spec"});
     for (const auto& [knob, value] : choices.back().candidates.front().knobs) knobs.insert(knob);
   }
-  if (!spec.schedule.template_name.empty()) require(spec.schedule.template_name, templates, "template");
-  for (const Schedule& request : requests) {
-    for (const auto& [knob, value] : request.knobs) require(knob, knobs, "knob");
-  }
+  for (const Schedule& request : requests) require_knobs(request, knobs);
   return choices;
 }
 

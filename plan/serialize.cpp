@@ -10,9 +10,8 @@ namespace {
 
 /// Raise it whenever a field changes, or the way that kernels receive their arguments.
 constexpr int kFormatVersion = 1;
-constexpr std::string_view kMagic = "kiln bundle ";
 
-std::string heading() { return fmt::format("{}{}\n", kMagic, kFormatVersion); }
+std::string heading() { return fmt::format("{}{}\n", kBundleMagic, kFormatVersion); }
 std::string checksum(std::string_view payload, std::string_view key) { return digest(digest(payload).append(key)); }
 
 }  // namespace
@@ -62,7 +61,7 @@ std::string serialize(const Plan& plan, std::string_view key) {
 }
 
 Plan deserialize(std::string_view bytes, std::string_view key) {
-  if (!bytes.starts_with(kMagic)) refuse("this is not a kiln bundle; `kiln export` writes one");
+  if (!bytes.starts_with(kBundleMagic)) refuse("this is not a kiln bundle; `kiln export` writes one");
   const std::size_t start = heading().size() + kDigestLength;
   if (bytes.size() < start) refuse("the bundle is damaged: it is cut short");
   if (!bytes.starts_with(heading())) {

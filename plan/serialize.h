@@ -7,6 +7,8 @@
 
 namespace kiln {
 
+/// What a stored plan starts with.
+inline constexpr std::string_view kBundleMagic = "kiln bundle ";
 /// The most bytes that a stored plan can have.
 inline constexpr std::size_t kMaxBundleBytes = std::size_t{1} << 28;
 

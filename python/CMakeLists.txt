@@ -17,4 +17,5 @@ foreach(module ${modules})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${module} ${CMAKE_CURRENT_BINARY_DIR}/${module} SYMBOLIC)
 endforeach()
 
-install(TARGETS kiln_python kiln LIBRARY DESTINATION kiln COMPONENT python NAMELINK_SKIP EXCLUDE_FROM_ALL)
+file(GLOB license ${nanobind_ROOT}/../../nanobind-*.dist-info/licenses/LICENSE)
+set(KILN_NANOBIND_LICENSE ${license} PARENT_SCOPE)

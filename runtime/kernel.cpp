@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <fstream>
 
 #include "plan/serialize.h"
 #include "runtime/loaded_plan.h"
@@ -12,6 +13,25 @@
 namespace kiln {
 namespace runtime {
 namespace {
+
+struct BackendNames {
+  std::string_view prose;
+  std::string_view device;
+};
+
+BackendNames names_of(Backend backend) {
+  constexpr BackendNames kNames[] = {{"OpenCL", "opencl"}, {"CUDA ", "cuda"}, {"the host ", "cpu"}};
+  return kNames[static_cast<int>(backend)];
+}
+
+std::shared_ptr<const Plan> read_plan(const std::string& path) {
+  const std::string bundle = read_file(path, kMaxBundleBytes);
+  try {
+    return std::make_shared<Plan>(deserialize(bundle));
+  } catch (const UserError& error) {
+    refuse("{}: {}", path, error.what());
+  }
+}
 
 bool runs_on(const Target& wanted, const Target& device) {
   if (wanted.backend != device.backend) return false;
@@ -102,8 +122,7 @@ class CheckedTensors {
 
 Kernel load(std::shared_ptr<const Plan> plan, const Device& device) {
   if (!runs_on(plan->target, device.driver().target())) {
-    constexpr std::array kBackends = {"OpenCL", "CUDA ", "the host "};
-    refuse("the code is for {}{}, and cannot run on {} ({})", kBackends[static_cast<int>(plan->target.backend)],
+    refuse("the code is for {}{}, and cannot run on {} ({})", names_of(plan->target.backend).prose,
            plan->target.architecture, device.info().id, device.info().name);
   }
   std::size_t most = plan->inputs.size() + plan->outputs.size();
@@ -118,12 +137,22 @@ Kernel load(std::shared_ptr<const Plan> plan, const Device& device) {
 }  // namespace runtime
 
 Kernel Kernel::load(const std::string& path, const Device& device) {
-  const std::string bundle = read_file(path, kMaxBundleBytes);
-  try {
-    return from_bundle(bundle, device);
-  } catch (const UserError& error) {
-    refuse("{}: {}", path, error.what());
-  }
+  return runtime::load(runtime::read_plan(path), device);
+}
+
+Kernel Kernel::load(const std::string& path) {
+  const std::shared_ptr<const Plan> plan = runtime::read_plan(path);
+  const Device best = Device::best();
+  const bool fits = plan->target.backend == best.driver().target().backend;
+  return runtime::load(plan, fits ? best : Device::open(runtime::names_of(plan->target.backend).device));
+}
+
+bool Kernel::is_bundle(const std::string& path) {
+  // Reading from a pipe would take away what it holds.
+  std::error_code ignored;
+  std::string start(kBundleMagic.size(), '\0');
+  if (std::filesystem::is_regular_file(path, ignored)) std::ifstream(path).read(start.data(), std::ssize(start));
+  return start == kBundleMagic;
 }
 
 Kernel Kernel::from_bundle(std::string_view bundle, const Device& device) {

@@ -18,6 +18,10 @@ class KILN_API Kernel {
   /// Loads a bundle from `export_bundle`: a file, or its contents. A bundle is executable code; load only trusted ones.
   static Kernel load(const std::string& path, const Device& device);
   static Kernel from_bundle(std::string_view bundle, const Device& device);
+  /// On the best device that can run it.
+  static Kernel load(const std::string& path);
+  /// Whether the path names a file that starts as a bundle does.
+  static bool is_bundle(const std::string& path);
 
   explicit Kernel(std::shared_ptr<const runtime::LoadedPlan> loaded) : loaded_(std::move(loaded)) {}
 
