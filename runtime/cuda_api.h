@@ -24,7 +24,6 @@ constexpr int kFunctionRegisters = 4;
 constexpr int kFunctionMaxDynamicSharedBytes = 8;
 constexpr int kJitErrorLog = 5;
 constexpr int kJitErrorLogSize = 6;
-constexpr int kJitInputPtx = 1;
 constexpr int kLaunchCooperative = 2;
 constexpr int kStreamNonBlocking = 1;
 constexpr int kCaptureRelaxed = 2;
@@ -70,10 +69,6 @@ struct PoolProperties {
   F(CtxGetDevice, , (int*))                                                                       \
   F(CtxPushCurrent, _v2, (void*))                                                                 \
   F(CtxPopCurrent, _v2, (void**))                                                                 \
-  F(LinkCreate, _v2, (unsigned, int*, void**, void**))                                            \
-  F(LinkAddData, _v2, (void*, int, const void*, std::size_t, const char*, unsigned, int*, void**)) \
-  F(LinkComplete, , (void*, void**, std::size_t*))                                                \
-  F(LinkDestroy, , (void*))                                                                       \
   F(ModuleLoadDataEx, , (void**, const void*, unsigned, int*, void**))                            \
   F(ModuleGetFunction, , (void**, void*, const char*))                                            \
   F(ModuleUnload, , (void*))                                                                      \

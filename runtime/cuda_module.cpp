@@ -9,46 +9,25 @@
 namespace kiln::runtime::cuda {
 namespace {
 
-/// The options that make the driver's compiler say why it fails.
-struct CompilerLog {
-  std::array<char, 4096> text{};
-  std::array<int, 2> options = {kJitErrorLog, kJitErrorLogSize};
-  std::array<void*, 2> values = {text.data(), reinterpret_cast<void*>(text.size() - 1)};
-
-  void check(Status status) const {
-    if (status != 0) fail(status, fmt::format("load the generated code\n{}\n", text.data()));
-  }
-};
-
-/// Machine code for the current context. The linker is the only part of the driver that gives it out.
-std::string assemble(const std::string& ptx) {
-  CompilerLog log;
-  void* state = nullptr;
-  log.check(api().LinkCreate(log.options.size(), log.options.data(), log.values.data(), &state));
-  const std::unique_ptr<void, Status (*)(void*)> linker(state, api().LinkDestroy);
-  log.check(api().LinkAddData(state, kJitInputPtx, ptx.c_str(), ptx.size() + 1, "kiln", 0, nullptr, nullptr));
-  void* binary = nullptr;
-  std::size_t size = 0;
-  log.check(api().LinkComplete(state, &binary, &size));
-  return {static_cast<const char*>(binary), size};
+/// The driver compiles PTX, and caches the machine code by itself. It gives that code out only through its linker,
+/// whose relocatable code takes more registers and ignores `setmaxnreg`; so a plan for CUDA has no binary.
+void* load_ptx(const std::string& ptx) {
+  std::array<char, 4096> log{};
+  std::array options = {kJitErrorLog, kJitErrorLogSize};
+  std::array<void*, 2> values = {log.data(), reinterpret_cast<void*>(log.size() - 1)};
+  void* module = nullptr;
+  const Status status = api().ModuleLoadDataEx(&module, ptx.c_str(), options.size(), options.data(), values.data());
+  if (status != 0) fail(status, fmt::format("load the generated code\n{}\n", log.data()));
+  return module;
 }
-
-/// The linker's code is relocatable, and in such code this instruction is ignored. A module that has it is loaded as
-/// PTX every time, which the driver's own cache makes quick.
-bool survives_linking(const std::string& ptx) { return ptx.find("setmaxnreg") == std::string::npos; }
 
 }  // namespace
 
 thread_local void* Module::timed_stream = nullptr;
 
-Module::Module(const Plan& plan, void* context, int processors) : plan_(plan), context_(context), binary_(plan.binary) {
+Module::Module(const Plan& plan, void* context, int processors) : plan_(plan), context_(context) {
   const BesideCapture scope(context);
-  if (binary_.empty() && survives_linking(plan.code)) binary_ = assemble(plan.code);
-  CompilerLog log;
-  void* handle = nullptr;
-  const std::string& image = binary_.empty() ? plan.code : binary_;
-  log.check(api().ModuleLoadDataEx(&handle, image.c_str(), log.options.size(), log.options.data(), log.values.data()));
-  module_ = {handle, Release{context, api().ModuleUnload}};
+  module_ = {load_ptx(plan.code), Release{context, api().ModuleUnload}};
   for (const Step& step : plan.steps) {
     const auto* launch = std::get_if<Launch>(&step);
     functions_.push_back(launch != nullptr ? prepare(*launch, processors) : Function{});

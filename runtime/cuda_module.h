@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <memory>
-#include <string>
 #include <vector>
 
 #include "runtime/cuda_api.h"
@@ -10,7 +9,7 @@
 
 namespace kiln::runtime::cuda {
 
-/// A plan's PTX or binary, loaded in a context.
+/// A plan's PTX, loaded in a context.
 class Module final : public Executable {
  public:
   Module(const Plan& plan, void* context, int processors);
@@ -18,7 +17,6 @@ class Module final : public Executable {
 
   void run(void* stream, const Bindings& bindings) const override;
   Resources resources(std::size_t step) const override;
-  std::string binary() const override { return binary_; }
 
   /// The stream that this thread is capturing only to time it. That graph does not outlive its kernels.
   static thread_local void* timed_stream;
@@ -36,7 +34,6 @@ class Module final : public Executable {
 
   const Plan& plan_;
   void* context_;
-  std::string binary_;
   std::unique_ptr<void, Release> module_;
   std::vector<Function> functions_;  ///< For each step.
   /// A graph may replay what it captured at any later time, so such a module is never unloaded.

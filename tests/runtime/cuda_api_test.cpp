@@ -47,7 +47,6 @@ TEST_CASE("the CUDA constants and structs are as in cuda.h") {
   CHECK(kFunctionMaxDynamicSharedBytes == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
   CHECK(kJitErrorLog == CU_JIT_ERROR_LOG_BUFFER);
   CHECK(kJitErrorLogSize == CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES);
-  CHECK(kJitInputPtx == CU_JIT_INPUT_PTX);
   CHECK(kLaunchCooperative == CU_LAUNCH_ATTRIBUTE_COOPERATIVE);
   CHECK(kStreamNonBlocking == CU_STREAM_NON_BLOCKING);
   CHECK(kCaptureRelaxed == CU_STREAM_CAPTURE_MODE_RELAXED);

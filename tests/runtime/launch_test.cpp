@@ -60,12 +60,12 @@ void check_increments(const Plan& plan, const Device& device) {
   CHECK(download<int>(device.stream(), data) == std::vector{1, 2, 3, 4, 2, 3, 4, 5});
 }
 
-TEST_CASE("a plan runs from its source, and from the driver's binary alone") {
+TEST_CASE("a plan runs from its source, and without it once the driver has compiled it") {
   on_devices({"opencl", "cuda"}, [](const Device& device) {
     Plan plan = increment(device);
     check_increments(plan, device);
     plan.binary = load(plan, device).loaded().executable->binary();
-    plan.source = plan.code = "";
+    plan.source = "";
     check_increments(plan, device);
   });
 }
