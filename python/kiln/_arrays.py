@@ -57,7 +57,7 @@ class PyTorch:
     def __init__(self) -> None:
         import torch
 
-        self.torch = torch
+        self.torch: Any = torch
 
     def device(self, array: Array) -> str:
         return str(array.device)
@@ -78,16 +78,21 @@ open_device = cache(Device.open)
 
 
 @cache
-def library_of(kind: type) -> Library:
+def library_of_type(kind: type) -> Library:
     for base in kind.__mro__:
         if library := LIBRARIES.get(base.__module__.partition(".")[0]):
             return library()
     raise TypeError(f"kiln takes arrays of {' or '.join(LIBRARIES)}, not {kind.__name__}")
 
 
+def library_of(array: Array) -> Library:
+    kind: type = type(array)
+    return library_of_type(kind)
+
+
 def lend(arrays: Sequence[Array | None]) -> list[Any]:
     """Each result serves one call of `kiln._core`."""
-    return [None if array is None else library_of(type(array)).lend(array) for array in arrays]
+    return [None if array is None else library_of(array).lend(array) for array in arrays]
 
 
 def as_list(out: Array | Sequence[Array] | None) -> list[Array]:
@@ -103,7 +108,7 @@ class Place:
 
     def __init__(self, arrays: Sequence[Array | None]) -> None:
         self.like = next((array for array in arrays if array is not None), None)
-        self.library = library_of(np.ndarray if self.like is None else type(self.like))
+        self.library = NumPy() if self.like is None else library_of(self.like)
         self.device = open_device(self.library.device(self.like))
         self.stream = self.library.stream(self.like)
 

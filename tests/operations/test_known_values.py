@@ -1,0 +1,82 @@
+"""Values that fixed kernels have been seen to get wrong, through compiled kernels on every device."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import kiln
+
+
+def row(*values, dtype=np.float32):
+    return np.array([[values]], dtype)
+
+
+@pytest.mark.parametrize(
+    ("act", "derivative", "x", "expected", "tolerance"),
+    [
+        ("softplus", False, 100, 100, 0),
+        ("gelu", False, 10.6, 10.6, 0),
+        ("sinh", False, 89, 2.2448e38, 1e-5),
+        ("sigmoid", True, -100, 0, 0),
+        ("tanh", False, 1e-6, 1e-6, 2e-7),
+        ("cos", False, 1e6, 0.93675, 1e-5),
+        ("fast_tanh", False, 2e19, 1, 2e-7),
+        ("gasu", False, 1e13, 1, 2e-7),
+        ("gatu", True, 2e19, 0, 0),
+        ("relu", False, np.nan, np.nan, 0),
+    ],
+)
+def test_activation_far_from_zero(act, derivative, x, expected, tolerance, device):
+    y = kiln.ops.activation(row(x), act=act, derivative=derivative, device=device)
+    assert_allclose(y, row(expected), rtol=tolerance, atol=np.finfo(np.float32).tiny)
+
+
+@pytest.mark.parametrize(("eps_inside", "expected"), [(False, 0.5), (True, 0.70711)])
+def test_mvn_places_eps(eps_inside, expected, device):
+    y = kiln.ops.mvn(row(0, 2), eps=1, eps_inside=eps_inside, device=device)
+    assert_allclose(y, row(-expected, expected), rtol=1e-5)
+
+
+def test_mvn_survives_a_large_mean(device):
+    y = kiln.ops.mvn(row(40000, 40001, 40002, 40003), device=device)
+    assert_allclose(y, row(-1.34164, -0.44721, 0.44721, 1.34164), rtol=2e-5)
+
+
+@pytest.mark.parametrize("length", [7, 100_003])
+def test_mvn_of_a_constant_row_is_exactly_the_shift(length, device):
+    x, shift = np.full((1, 2, length), 0.1, np.float32), np.array([0.3, -2], np.float32)
+    y = kiln.ops.mvn(x, shift=shift, act="relu", device=device)
+    assert_array_equal(y, np.broadcast_to(np.maximum(shift, 0)[:, None], x.shape))
+
+
+def test_deconv(device):
+    y = kiln.ops.deconv(row(1, 2, 3), row(1, 10, 100), stride=2, device=device)
+    assert_array_equal(y, row(1, 10, 102, 20, 203, 30, 300))
+
+
+def test_deconv_weight_grad(device):
+    x, dy = row(1, 2, 3, dtype=np.float64), row(1, 10, 100, dtype=np.float64)
+    assert_array_equal(kiln.ops.deconv_weight_grad(x, dy, filter=[3], pad=1, device=device), row(32, 321, 210))
+
+
+def test_matrix_band_hides_nan_and_takes_the_largest_count(device):
+    x = np.where(np.tri(5, dtype=bool), np.float32(1), np.float32(np.nan))
+    y = kiln.ops.matrix_band(x, lower=9223372036854775807, upper=0, out=np.full_like(x, 9), device=device)
+    assert_array_equal(y, np.tri(5))
+
+
+def test_half_precision_accumulates_in_f32(device):
+    average = kiln.define("def average(x: T[N]) -> (y: T[]) { y[] = sum(i: x[i]) / N }")
+    assert average(np.ones(100_000, np.float16), device=device) == 1
+
+
+def test_masks_and_nan_in_rows(device):
+    both = kiln.define("""
+        def both(x: T[R, D]) -> (top: T[R], y: T[R, D]) {
+          top[r] = max(d: x[r, d])
+          total[r] = sum(d: exp(x[r, d] - top[r]))
+          y[r, d] = exp(x[r, d] - top[r]) / total[r]
+        }""")
+    top, y = both(np.array([[1, -np.inf, 1], [1, np.nan, 2]], np.float32), device=device)
+    assert_array_equal(top, [1, np.nan])
+    assert_allclose(y, [[0.5, 0, 0.5], [np.nan] * 3], rtol=3e-7)
