@@ -28,6 +28,7 @@ set(runtime_layers support plan runtime)
 kiln_library(kiln kiln kiln ${runtime_layers} compiler api tune)
 kiln_library(kiln_runtime_library runtime kiln_runtime ${runtime_layers})
 
+add_subdirectory(compiler/tune/worker)
 add_subdirectory(cli)
 if(KILN_PYTHON)
   add_subdirectory(python)

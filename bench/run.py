@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+import kiln
 import measurements
 import report
 from problems import Case, Spec, for_cpu, spec_of
@@ -32,6 +33,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--warm", action="store_true", help="first fill torch.compile's caches, on all cores")
     add("--candidates", type=int, default=0, metavar="N", help="also check and time each case's first N schedules")
     add("--schedule", type=json.loads, metavar="JSON", help="knobs to fix, such as '{\"vector_width\": 4}'")
+    add("--lock", type=Path, metavar="FILE", help="take tuned schedules from this file")
+    add("--tune", type=float, metavar="SECONDS", help="first tune each case that the lock file lacks, for this long")
     add("--timeout", type=float, default=60, metavar="SECONDS", help="for one measurement (default: 60)")
     add("--json", type=Path, metavar="FILE", help="write the results here, after each case")
     options = parser.parse_args()
@@ -57,10 +60,11 @@ def earlier_peers(source: str) -> dict[str, Row]:
     return {row["name"]: {field: row[field] for field in PEER_FIELDS} for row in rows if "pytorch" in row}
 
 
-def isolate(scratch: Path) -> None:
+def isolate(scratch: Path, lock: Path | None) -> None:
     """Sets up the workers' environment: empty caches, and an allocator that spares the peers page faults."""
     os.environ.update(
         KILN_CACHE_DIR=str(scratch / "kiln"),
+        KILN_LOCK=str(lock or ""),
         TORCHINDUCTOR_CACHE_DIR=str(scratch / "inductor"),
         POCL_CACHE_DIR=str(scratch / "pocl"),
         CUDA_CACHE_PATH=str(scratch / "cuda"),
@@ -78,6 +82,12 @@ class Session:
         fixed = {"schedule": options.schedule} if options.schedule else {}
         self.specs: dict[str, Spec] = {case["name"]: spec_of(case) | fixed for case in self.cases}
         self.schedules: dict[str, list[Any]] = {}
+
+    def tune(self) -> None:
+        specs, options = list(self.specs.values()), self.options
+        tunings = kiln.tune(specs, options.kiln_device, lock=options.lock, budget_seconds=options.tune)
+        for name, tuning in zip(self.specs, tunings, strict=True):
+            print(f"{name:22} {tuning.summary}", flush=True)
 
     def warm_inductor(self, scratch: Path) -> None:
         in_parallel(
@@ -128,6 +138,8 @@ class Session:
         peers = labels.get(self.options.peers, f"NOT timed in this run, but read from {self.options.peers}")
         results = {"version": RESULTS_VERSION, **machine, "kiln_device": self.options.kiln_device, "peers": peers}
         caption = f"{machine['device']}, copy rate {rates.bytes_per_s / 1e9:.0f} GB/s; microseconds; peers {peers}"
+        results["schedules"] = "tuned" if self.options.lock else "default"
+        caption += f"; {results['schedules']} schedules"
         if self.options.opencl:
             caption += f"; kiln on {self.options.opencl}, by its own timer"
         print(caption, report.HEADING, sep="\n", flush=True)
@@ -146,8 +158,12 @@ class Session:
 def main() -> int:
     options = parse_arguments()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, Worker(options.timeout) as worker:
-        isolate(Path(scratch))
+        if options.tune:
+            options.lock = options.lock or Path(scratch, "kiln.lock.json")
+        isolate(Path(scratch), options.lock)
         session = Session(options, worker)
+        if options.tune:
+            session.tune()
         if options.warm:
             session.warm_inductor(Path(scratch))
         if options.candidates:

@@ -13,6 +13,7 @@ void explain_command(const Options& options);
 
 void check_command(const Options& options);
 void bench_command(const Options& options);
+void tune_command(const Options& options);
 
 void ops_command(const Options& options);
 void devices_command(const Options& options);

@@ -48,6 +48,10 @@ std::string extension_of(const fs::path& path) {
   return extension;
 }
 
+bool same_file(const fs::path& a, const fs::path& b) {
+  return !a.empty() && !b.empty() && target_of(a) == target_of(b);
+}
+
 void require_writable(const fs::path& path) {
   const fs::path target = target_of(path);
   const bool exists = fs::exists(target);

@@ -12,6 +12,9 @@ std::string read_file(const std::filesystem::path& path);
 /// Such as ".png", in lower case.
 std::string extension_of(const std::filesystem::path& path);
 
+/// Whether two paths lead to one file, which need not exist.
+bool same_file(const std::filesystem::path& a, const std::filesystem::path& b);
+
 /// Refuses a path that `OutputFiles` could not write, so that a command can say so before its work.
 void require_writable(const std::filesystem::path& path);
 

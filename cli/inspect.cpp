@@ -27,7 +27,7 @@ void write_stages(const std::vector<EmittedFile>& stages, const std::filesystem:
 }
 
 void print_group(const Explanation::Group& group) {
-  fmt::print("  schedule: {} ({})\n", schedule_text(group.schedule), group.schedule_origin);
+  fmt::print("  schedule: {} ({})\n", to_string(group.schedule), group.schedule_origin);
   fmt::print("  work:     {}, {} flops\n", bytes_text(group.bytes), group.flops);
   for (const Explanation::Launch& launch : group.launches) {
     fmt::print("  kernel:   {}: {} groups of {} threads", launch.kernel, launch.groups, launch.threads);

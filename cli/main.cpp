@@ -24,6 +24,12 @@ void add_spec(CLI::App& command, Options& options) {
   add_list(command, "--schedule", options.knobs, "KNOB=VALUE", "Fix a knob, such as vector_width=4");
   command.add_option("--precision", options.precision, "Whether f32 products may be rounded to tf32")
       ->check(CLI::IsMember({"exact", "tf32"}));
+  command
+      .add_option_function<std::string>(
+          "--lock", [&options](const std::string& path) { options.lock = path; },
+          fmt::format("The file of tuned schedules: {} by default, '' for none", kDefaultLock))
+      ->envname("KILN_LOCK")
+      ->type_name("FILE");
 }
 
 void add_spec_and_device(CLI::App& command, Options& options) {
@@ -65,6 +71,18 @@ void add_bench(CLI::App& command, Options& options) {
   command.add_flag("--json", options.json, "Print one line of JSON for each spec");
 }
 
+void add_tune(CLI::App& command, Options& options) {
+  add_spec_and_device(command, options);
+  command.add_option("--budget", options.budget_seconds, "For each spec, in place of its own; 10 if it has none")
+      ->type_name("SECONDS");
+  command.add_option("--timeout", options.timeout_seconds, "For compiling one candidate, and for running it")
+      ->type_name("SECONDS")
+      ->capture_default_str();
+  command.add_flag("--force", options.force, "Also tune what the lock file has already");
+  command.add_option("--report", options.report_path, "Write a web page with tables and plots")->type_name("FILE");
+  command.add_option("--results", options.results_path, "Write every measurement in the T4 format")->type_name("FILE");
+}
+
 void add_ops(CLI::App& command, Options& options) {
   command.add_option("NAME", options.op, "Show this operation's heading and description");
 }
@@ -85,6 +103,7 @@ constexpr Command kCommands[] = {
     {"explain", "Show what was fused and how each kernel is scheduled", add_spec_and_device, explain_command},
     {"check", "Compare with the reference interpreter on random data", add_spec_and_device, check_command},
     {"bench", "Time a call and its compilation", add_bench, bench_command},
+    {"tune", "Search schedules, and record the best in a lock file", add_tune, tune_command},
     {"ops", "List the library's operations", add_ops, ops_command},
     {"devices", "List the devices", [](CLI::App&, Options&) {}, devices_command},
     {"cache", "Show or clear the cache of compiled kernels", add_cache, cache_command},

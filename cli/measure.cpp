@@ -25,12 +25,13 @@ void bench_command(const Options& options) {
   const Device device = open_device(options);
   for (const Spec& spec : specs) infer(spec);  // so that a fault in the last is reported at once
 
+  Roofline roofline(device);
   for (const Spec& spec : specs) {
     const auto start = std::chrono::steady_clock::now();
     const Kernel kernel = compile(spec, device, {.cache = false});
     const std::chrono::duration<double, std::milli> compiling = std::chrono::steady_clock::now() - start;
     const double microseconds = 1e6 * time_call(kernel);
-    const double floor = 1e6 * floor_seconds(spec, device);
+    const double floor = 1e6 * roofline.seconds(spec);
     const double share = microseconds > 0 ? floor / microseconds : 1;
     if (options.json) {
       fmt::print(R"({{"op": "{}", "device": "{}", "microseconds": {:.6g}, "compile_ms": {:.6g}, )"

@@ -4,10 +4,12 @@
 #include <string>
 #include <vector>
 
-#include "kiln/device.hpp"
-#include "kiln/spec.hpp"
+#include "kiln/tune.hpp"
 
 namespace kiln::cli {
+
+/// Where `tune` writes, and the other commands look, unless a flag or KILN_LOCK says otherwise.
+inline constexpr const char* kDefaultLock = "kiln.lock.json";
 
 /// The arguments of all commands, as typed. A list holds one `NAME=VALUE` for each use of its flag.
 struct Options {
@@ -18,6 +20,7 @@ struct Options {
   std::vector<std::string> knobs;
   std::string precision;
   std::string device;
+  std::optional<std::string> lock;
 
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
@@ -27,6 +30,12 @@ struct Options {
   std::string stage;
   std::string output_path;
 
+  std::optional<double> budget_seconds;
+  double timeout_seconds = TuneOptions().timeout_seconds;
+  std::string report_path;
+  std::string results_path;
+
+  bool force = false;
   bool json = false;
   bool clear = false;
 };

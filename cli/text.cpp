@@ -12,12 +12,6 @@ std::string bytes_text(std::int64_t bytes) {
   return fmt::format("{:.1f} {}iB", amount, *prefix);
 }
 
-std::string schedule_text(const Schedule& schedule) {
-  std::string text = schedule.template_name;
-  for (const auto& [knob, value] : schedule.knobs) text += fmt::format(" {}={}", knob, value);
-  return text;
-}
-
 void print_table(const std::vector<std::vector<std::string>>& rows) {
   std::vector<std::size_t> widths;
   for (const auto& row : rows) {

@@ -341,4 +341,11 @@ Scalar Interpreter::element(TensorId tensor, int64_t number) {
 
 double Interpreter::unrounded(TensorId tensor, int64_t number) { return routine(tensor).unrounded(number); }
 
+double Interpreter::expected(TensorId tensor, int64_t number) {
+  const DType type = program_.tensors[tensor].type.dtype;
+  if (is_real(type)) return unrounded(tensor, number);
+  const Scalar value = element(tensor, number);
+  return std::get<double>(compute(Operator::cast, DType::f64, type, {&value, 1}));
+}
+
 }  // namespace kiln::ir

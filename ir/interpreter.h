@@ -25,6 +25,8 @@ class Interpreter {
   Scalar element(TensorId tensor, int64_t number);
   /// The element before the last conversion from a real, if it has one: what an error should be measured from.
   double unrounded(TensorId tensor, int64_t number);
+  /// What a kernel's element is compared with: a real unrounded, and an integer as stored.
+  double expected(TensorId tensor, int64_t number);
 
  private:
   class Routine;

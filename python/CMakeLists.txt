@@ -8,6 +8,7 @@ nanobind_add_module(kiln_python NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 set_target_properties(kiln_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY kiln INSTALL_RPATH $ORIGIN)
 target_include_directories(kiln_python PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(kiln_python PRIVATE kiln)
+add_dependencies(kiln_python kiln_worker)
 kiln_warnings(kiln_python)
 
 # With these links, build/python holds the whole package, for PYTHONPATH.

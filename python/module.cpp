@@ -9,6 +9,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "kiln/kiln.hpp"
+#include "python/tuning.h"
 
 namespace nb = nanobind;
 
@@ -55,6 +56,7 @@ void bind_specs(nb::module_& module) {
       .def_static("load_list", &Spec::load_list)
       .def_rw("schedule", &Spec::schedule)
       .def_rw("group_schedules", &Spec::group_schedules)
+      .def_rw("lock", &Spec::lock)
       .def("json", &Spec::json);
   nb::class_<Signature::Argument>(module, "Argument").def_ro("name", &Signature::Argument::name);
   nb::class_<Signature>(module, "Signature")
@@ -137,4 +139,5 @@ NB_MODULE(_core, module) {
   kiln::python::bind_devices(module);
   kiln::python::bind_kernels(module);
   kiln::python::bind_ops(module);
+  kiln::python::bind_tuning(module);
 }

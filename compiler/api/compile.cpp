@@ -4,6 +4,7 @@
 #include <atomic>
 #include <optional>
 
+#include "compiler/apply_lock.h"
 #include "compiler/disk_cache.h"
 #include "compiler/dump.h"
 #include "compiler/pipeline.h"
@@ -76,9 +77,14 @@ Kernel load_or_build(const Spec& spec, const Device& device, const std::string& 
   return kernel;
 }
 
+std::string bundle_of(const Spec& spec, const Target& target, const std::string& device_name) {
+  return serialize(compiler::run_pipeline(compiler::apply_lock(spec, target, device_name).spec, target).plan);
+}
+
 }  // namespace
 
-Kernel compile(const Spec& spec, const Device& device, const CompileOptions& options) {
+Kernel compile(const Spec& given, const Device& device, const CompileOptions& options) {
+  const Spec spec = compiler::apply_lock(given, device.driver().target(), device.info().name).spec;
   if (!options.cache) return build(spec, device, /*keep_binary=*/false);
   const std::string key = key_of(spec, device);
   std::optional<Kernel> kernel;
@@ -108,11 +114,11 @@ std::vector<Kernel> compile_all(List<Spec> specs, const Device& device, const Co
 }
 
 std::string export_bundle(const Spec& spec, const TargetName& target) {
-  return serialize(compiler::run_pipeline(spec, compiler::target_named(target)).plan);
+  return bundle_of(spec, compiler::target_named(target), "");
 }
 
 std::string export_bundle(const Spec& spec, const Device& device) {
-  return serialize(compiler::run_pipeline(spec, device.driver().target()).plan);
+  return bundle_of(spec, device.driver().target(), device.info().name);
 }
 
 CacheInfo cache_info() { return DiskCache::from_environment().info(); }

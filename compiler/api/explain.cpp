@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <set>
 
+#include "compiler/apply_lock.h"
 #include "compiler/pipeline.h"
 #include "kiln/inspect.hpp"
 #include "runtime/loaded_plan.h"
@@ -62,7 +63,8 @@ Explanation::Group explain_group(const ir::Group& group, const ir::Program& prog
 
 }  // namespace
 
-Explanation explain(const Spec& spec, const Device& device) {
+Explanation explain(const Spec& given, const Device& device) {
+  const auto [spec, origin] = compiler::apply_lock(given, device.driver().target(), device.info().name);
   const compiler::Compilation compilation = compiler::run_pipeline(spec, device.driver().target(), Stage::kernel);
   const Plan& plan = compilation.plan;
   Explanation result{.op = plan.name, .tensors = {plan.inputs, plan.outputs}, .workspace_bytes = plan.workspace_bytes};
@@ -72,6 +74,7 @@ Explanation explain(const Spec& spec, const Device& device) {
   const auto& [program, groups] = compilation.fused;
   for (std::size_t group = 0; group < groups.size(); ++group) {
     result.groups.push_back(explain_group(groups[group], program, compilation.schedules[group]));
+    if (!origin.empty()) result.groups.back().schedule_origin = origin;
     result.flops += result.groups.back().flops;
   }
   const Kernel kernel = compile(spec, device);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "codegen/compile.h"
+#include "compiler/apply_lock.h"
 #include "compiler/dump.h"
 #include "compiler/language/library.h"
 #include "compiler/pipeline.h"
@@ -104,17 +105,8 @@ std::vector<std::vector<double>> reference(const Spec& spec, Tensors inputs) {
   ir::Interpreter interpreter(program, attach(program, inputs));
   std::vector<std::vector<double>> outputs;
   for (const ir::TensorId id : program.outputs) {
-    const TensorType& type = program.tensors[id].type;
-    std::vector<double>& values = outputs.emplace_back(type.elements());
-    for (std::int64_t i = 0; i < type.elements(); ++i) {
-      if (is_real(type.dtype)) {
-        values[i] = interpreter.unrounded(id, i);
-      } else {
-        const auto bits = std::get<std::int64_t>(interpreter.element(id, i));
-        values[i] =
-            is_unsigned(type.dtype) ? static_cast<double>(static_cast<std::uint64_t>(bits)) : static_cast<double>(bits);
-      }
-    }
+    std::vector<double>& values = outputs.emplace_back(program.tensors[id].type.elements());
+    for (std::int64_t i = 0; i < std::ssize(values); ++i) values[i] = interpreter.expected(id, i);
   }
   return outputs;
 }
@@ -124,12 +116,14 @@ std::string emit(const Spec& spec, const TargetName& target, Stage stage) {
   if (stage == Stage::llvm && resolved.backend == Backend::opencl)
     refuse("the target opencl has no LLVM IR; use ptx or host");
   if (stage == Stage::ptx && resolved.backend != Backend::ptx) refuse("only the target ptx has PTX");
-  return text_of(stage, run_pipeline(spec, resolved, stage));
+  return text_of(stage, run_pipeline(compiler::apply_lock(spec, resolved).spec, resolved, stage));
 }
 
 std::vector<EmittedFile> emit_all(const Spec& spec, const TargetName& target) {
-  const Compilation compilation = run_pipeline(spec, compiler::target_named(target));
-  std::vector<EmittedFile> files = compiler::files_of(spec, compilation.plan);
+  const Target resolved = compiler::target_named(target);
+  const Spec locked = compiler::apply_lock(spec, resolved).spec;
+  const Compilation compilation = run_pipeline(locked, resolved);
+  std::vector<EmittedFile> files = compiler::files_of(locked, compilation.plan);
   const auto add = [&](std::string_view extension, Stage stage) {
     files.push_back({compiler::file_name(compilation.plan, extension), text_of(stage, compilation)});
   };

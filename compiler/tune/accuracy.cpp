@@ -12,10 +12,7 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-double real_error(std::span<const double> result, std::span<const double> expected) {
-  double squares = 0;
-  for (const double value : expected) squares += std::isfinite(value) ? value * value : 0;
-  const double typical = std::sqrt(squares / static_cast<double>(expected.size()));
+double real_error(std::span<const double> result, std::span<const double> expected, double typical) {
   double worst = 0;
   for (std::size_t i = 0; i < expected.size(); ++i) {
     if (result[i] == expected[i] || (std::isnan(result[i]) && std::isnan(expected[i]))) continue;
@@ -26,13 +23,13 @@ double real_error(std::span<const double> result, std::span<const double> expect
 }
 
 double integer_error(std::span<const double> result, std::span<const double> expected) {
-  double share = 0;
+  double count = 0;
   for (std::size_t i = 0; i < expected.size(); ++i) {
     const double distance = std::abs(result[i] - expected[i]);
     if (distance > 1) return kInfinity;
-    share += distance / static_cast<double>(expected.size());
+    count += distance;
   }
-  return share;
+  return count == 0 ? 0 : count / static_cast<double>(expected.size());
 }
 
 /// Whether `after` differs from `before` in its elements alone.
@@ -43,7 +40,17 @@ bool gaps_kept(HostTensor before, const HostTensor& after) {
 
 }  // namespace
 
-double tune::tolerance(const Interface& tensors, const TensorInfo& output, Precision precision) {
+double tuner::root_mean_square(std::span<const double> values) {
+  long double squares = 0;  // which has room for any double's
+  for (const long double value : values) squares += std::isfinite(value) ? value * value : 0;
+  return values.empty() ? 0 : static_cast<double>(std::sqrt(squares / values.size()));
+}
+
+double tuner::error_of(DType dtype, std::span<const double> result, std::span<const double> expected, double typical) {
+  return is_real(dtype) ? real_error(result, expected, typical) : integer_error(result, expected);
+}
+
+double tuner::tolerance(const Interface& tensors, const TensorInfo& output, Precision precision) {
   constexpr double kOfReal[] = {4e-3, 3e-2, 1e-4, 1e-10};  // f16, bf16, f32, f64
   constexpr double kOfTf32 = 1e-2;
   constexpr double kOfInteger = 1e-3;
@@ -61,7 +68,7 @@ double tune::tolerance(const Interface& tensors, const TensorInfo& output, Preci
 
 std::vector<Accuracy> check(const Spec& spec, const Device& device) {
   const Kernel kernel = compile(spec, device);
-  tune::Testbed testbed(device, {kernel.inputs(), kernel.outputs()});
+  tuner::Testbed testbed(device, {kernel.inputs(), kernel.outputs()});
   const std::vector<Buffer>& results = testbed.run(kernel);
   std::vector<TensorView> inputs;
   for (const HostTensor& input : testbed.host_inputs()) inputs.push_back(input.view());
@@ -71,16 +78,16 @@ std::vector<Accuracy> check(const Spec& spec, const Device& device) {
   for (std::size_t i = 0; i < results.size(); ++i) {
     const TensorInfo& output = kernel.outputs()[i];
     HostTensor before(output.type), after(output.type);
-    std::ranges::fill(before.storage(), tune::kPoison);
+    std::ranges::fill(before.storage(), tuner::kPoison);
     if (output.same_as >= 0) before = testbed.host_inputs()[output.same_as];
     device.stream().read(after.storage().data(), results[i], results[i].size());
 
     std::vector<double> values(expected[i].size());
     copy_elements({values.data(), DType::f64, output.type.shape}, after.view());
-    const double error = (is_real(output.type.dtype) ? real_error : integer_error)(values, expected[i]);
+    const double error = tuner::error_of(output.type.dtype, values, expected[i], tuner::root_mean_square(expected[i]));
     accuracies.push_back({.output = output.name,
                           .error = gaps_kept(std::move(before), after) ? error : kInfinity,
-                          .tolerance = tune::tolerance(testbed.tensors(), output, spec.precision)});
+                          .tolerance = tuner::tolerance(testbed.tensors(), output, spec.precision)});
   }
   return accuracies;
 }

@@ -1,11 +1,18 @@
 #pragma once
 
+#include <span>
+
 #include "kiln/inspect.hpp"
-#include "kiln/spec.hpp"
 
-namespace kiln::tune {
+namespace kiln::tuner {
 
-/// The `Accuracy::error` that rounding and reordering can explain in this output.
+/// Of the finite values.
+double root_mean_square(std::span<const double> values);
+
+/// The `Accuracy::error` of some elements of an output, whose root mean square is `typical`.
+double error_of(DType dtype, std::span<const double> result, std::span<const double> expected, double typical);
+
+/// The error that rounding and reordering can explain in this output.
 double tolerance(const Interface& tensors, const TensorInfo& output, Precision precision);
 
-}  // namespace kiln::tune
+}  // namespace kiln::tuner

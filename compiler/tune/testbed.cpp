@@ -6,12 +6,16 @@
 
 #include "support/arithmetic.h"
 
-namespace kiln::tune {
+namespace kiln::tuner {
 namespace {
 
 /// Five times the largest caches, so that no call finds its data there.
 constexpr int64_t kRotationBytes = int64_t{256} << 20;
 constexpr int64_t kMostSets = 64;
+/// What starting a lone call can add to its time.
+constexpr double kLaunchSeconds = 20e-6;
+constexpr double kPassSeconds = 1e-3;
+constexpr double kRoundSeconds = 10e-3;
 
 Buffer upload(const Stream& stream, std::span<const std::byte> bytes) {
   Buffer buffer(stream.device(), std::ssize(bytes));
@@ -71,18 +75,28 @@ const std::vector<Buffer>& Testbed::run(const Kernel& kernel) {
   return set.outputs;
 }
 
-std::vector<double> Testbed::time(const Kernel& kernel, int samples) {
+std::vector<double> Testbed::time(const Kernel& kernel, int samples, double cutoff_seconds) {
   int64_t bytes = 1;
   for (const Buffer& buffer : pristine_.inputs) bytes += buffer.size();
   for (const Buffer& buffer : pristine_.outputs) bytes += buffer.size();
   while (std::ssize(sets_) < std::min(kMostSets, ceil_div(kRotationBytes, bytes))) sets_.push_back(allocate());
   reserve_workspace(kernel);
 
+  const double once = time_passes(kernel, 1, 1).front();
+  if (once > cutoff_seconds + kLaunchSeconds) return {once};
+  // A pass is long enough to hide its start, and is made of whole rounds of the sets unless one would take too long.
+  const auto fitting = static_cast<int64_t>(kPassSeconds / std::max(once, kLaunchSeconds)) + 1;
+  const int64_t round = std::ssize(sets_);
+  return time_passes(kernel, once * static_cast<double>(round) < kRoundSeconds ? round_up(fitting, round) : fitting,
+                     samples);
+}
+
+std::vector<double> Testbed::time_passes(const Kernel& kernel, int64_t calls, int passes) {
   const auto pass = [&] {
-    for (const Set& set : sets_) launch(kernel, set);
+    for (int64_t call = 0; call < calls; ++call) launch(kernel, sets_[++turn_ % sets_.size()]);
   };
-  std::vector<double> seconds = stream_.time(pass, samples);
-  for (double& sample : seconds) sample /= static_cast<double>(sets_.size());
+  std::vector<double> seconds = stream_.time(pass, passes);
+  for (double& sample : seconds) sample /= static_cast<double>(calls);
   return seconds;
 }
 
@@ -115,4 +129,4 @@ double median(std::vector<double> samples) {
   return *middle;
 }
 
-}  // namespace kiln::tune
+}  // namespace kiln::tuner

@@ -5,7 +5,7 @@
 #include "kiln/host_tensor.hpp"
 #include "kiln/inspect.hpp"
 
-namespace kiln::tune {
+namespace kiln::tuner {
 
 /// What an output holds before a kernel writes it. Repeated, it is huge in every real type but `f16`, where it is NaN.
 inline constexpr std::byte kPoison{0x7e};
@@ -24,8 +24,9 @@ class Testbed {
   /// Launches once, on fresh inputs and poisoned outputs, and gives the outputs' buffers. The next call reuses them.
   const std::vector<Buffer>& run(const Kernel& kernel);
 
-  /// The seconds of one call, for each of `samples` passes through the sets of tensors.
-  std::vector<double> time(const Kernel& kernel, int samples);
+  /// The seconds of one call, for each of `samples` passes over tensors that are in no cache. If the first call takes
+  /// longer than `cutoff_seconds`, that is the only sample.
+  std::vector<double> time(const Kernel& kernel, int samples, double cutoff_seconds);
 
  private:
   struct Set {
@@ -34,6 +35,7 @@ class Testbed {
   };
 
   Set allocate() const;
+  std::vector<double> time_passes(const Kernel& kernel, std::int64_t calls, int passes);
   void launch(const Kernel& kernel, const Set& set) const;
   void reserve_workspace(const Kernel& kernel);
 
@@ -42,9 +44,10 @@ class Testbed {
   std::vector<HostTensor> host_inputs_;
   Set pristine_;  ///< Never launched on. Its outputs hold poison.
   std::vector<Set> sets_;
+  std::size_t turn_ = 0;  ///< Counts timed launches, which take the sets in turn.
   Buffer workspace_;
 };
 
 double median(std::vector<double> samples);
 
-}  // namespace kiln::tune
+}  // namespace kiln::tuner

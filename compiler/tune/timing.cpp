@@ -27,19 +27,23 @@ double flops_per_second(const Device& device, DType dtype, Precision precision) 
 }  // namespace
 
 double time_call(const Kernel& kernel) {
-  constexpr double kEnoughSeconds = 0.02;
-  tune::Testbed testbed(kernel.device(), {kernel.inputs(), kernel.outputs()});
+  constexpr int kSamples = 15;
+  constexpr double kTooSlowToRepeat = 0.5;
+  tuner::Testbed testbed(kernel.device(), {kernel.inputs(), kernel.outputs()});
   testbed.run(kernel);
-  const bool slow = testbed.time(kernel, 1).front() > kEnoughSeconds;
-  return tune::median(testbed.time(kernel, slow ? 3 : 9));
+  return tuner::median(testbed.time(kernel, kSamples, kTooSlowToRepeat));
 }
 
-double floor_seconds(const Spec& spec, const Device& device) {
-  const Explanation work = explain(spec, device);
-  const double moving = static_cast<double>(work.bytes) / copy_bytes_per_second(device);
+double Roofline::seconds(const Spec& spec) {
+  const Explanation work = explain(spec, device_);
+  if (bytes_per_second_ == 0) bytes_per_second_ = copy_bytes_per_second(device_);
+  const double moving = static_cast<double>(work.bytes) / bytes_per_second_;
   if (work.flops <= kLeastIntensity * work.bytes || work.tensors.inputs.empty()) return moving;
-  const DType operand = work.tensors.inputs.front().type.dtype;
-  const double rate = flops_per_second(device, is_real(operand) ? operand : DType::f32, spec.precision);
+
+  const DType first = work.tensors.inputs.front().type.dtype;
+  const DType operand = is_real(first) ? first : DType::f32;
+  double& rate = flops_per_second_[{operand, spec.precision}];
+  if (rate == 0) rate = flops_per_second(device_, operand, spec.precision);
   return std::max(moving, static_cast<double>(work.flops) / rate);
 }
 

@@ -11,3 +11,4 @@
 #include "kiln/op.hpp"           // IWYU pragma: export
 #include "kiln/spec.hpp"         // IWYU pragma: export
 #include "kiln/tensor.hpp"       // IWYU pragma: export
+#include "kiln/tune.hpp"         // IWYU pragma: export

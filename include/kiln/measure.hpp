@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -25,8 +26,18 @@ KILN_API std::vector<Accuracy> check(const Spec& spec, const Device& device);
 /// The median seconds of one call on random data. Calls rotate through enough tensors that none is found in a cache.
 KILN_API double time_call(const Kernel& kernel);
 
-/// The least seconds that a call could take: the longer of its bytes at the device's copy rate and its flops at the
-/// rate of a large matrix product of its type. It measures both rates.
-KILN_API double floor_seconds(const Spec& spec, const Device& device);
+/// A device's measured peaks: its copy rate, and the rate of kiln's own large matrix product in each type.
+class KILN_API Roofline {
+ public:
+  explicit Roofline(Device device) : device_(std::move(device)) {}
+
+  /// The floor of a call: the longer of its bytes and its flops at those rates, which are measured when first needed.
+  double seconds(const Spec& spec);
+
+ private:
+  Device device_;
+  double bytes_per_second_ = 0;
+  std::map<std::pair<DType, Precision>, double> flops_per_second_;
+};
 
 }  // namespace kiln

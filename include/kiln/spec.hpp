@@ -76,6 +76,9 @@ struct KILN_API Spec {
   Schedule schedule;                      ///< Fixes each of its knobs in every group that has that knob.
   std::vector<Schedule> group_schedules;  ///< None, or one for each group. They take precedence over `schedule`.
   TuneSpec tune;
+  /// The lock file to take tuned schedules from: empty for none, and by default the one that KILN_LOCK names. It is no
+  /// part of the JSON.
+  std::optional<std::string> lock;
 
   /// From JSON text. A `file` that it names is looked up from `directory`.
   static Spec parse(std::string_view json, const std::string& directory = ".");

@@ -9,6 +9,20 @@ from kiln import ops
 from kiln._core import Error, UserError, devices, version
 from kiln._kernel import Kernel, candidates, compile
 from kiln._operation import Operation, define
+from kiln._tuning import Trial, Tuning, tune
 
-__all__ = ["Error", "Kernel", "Operation", "UserError", "candidates", "compile", "define", "devices", "ops"]
+__all__ = [
+    "Error",
+    "Kernel",
+    "Operation",
+    "Trial",
+    "Tuning",
+    "UserError",
+    "candidates",
+    "compile",
+    "define",
+    "devices",
+    "ops",
+    "tune",
+]
 __version__ = version()

@@ -80,9 +80,17 @@ class Kernel:
         return self._native.time()
 
 
-def compile(spec: Spec, device: str | None = None, schedule: Schedules | None = None) -> Kernel:
-    """Compiles for a device such as "cuda:0", "opencl" or "cpu"; by default, for the best one present."""
-    return Kernel(_core.compile(native_spec(spec, schedule), native_device(device)))
+def compile(
+    spec: Spec, device: str | None = None, schedule: Schedules | None = None, lock: str | None = None
+) -> Kernel:
+    """Compiles for a device such as "cuda:0", "opencl" or "cpu"; by default, for the best one present.
+
+    `lock` is a file of tuned schedules, in place of the one that KILN_LOCK names; "" is none.
+    """
+    native = native_spec(spec, schedule)
+    if lock is not None:
+        native.lock = os.fspath(lock)
+    return Kernel(_core.compile(native, native_device(device)))
 
 
 def candidates(spec: Spec, device: str | None = None) -> list[list[Schedule]]:

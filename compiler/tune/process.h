@@ -1,0 +1,51 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <deque>
+#include <filesystem>
+#include <optional>
+
+#include "compiler/tune/protocol.h"
+
+namespace kiln::tuner {
+
+using Clock = std::chrono::steady_clock;
+
+inline double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+/// A worker, from the tuner's side. It is started when it is first asked, and again after it has crashed or hung.
+class Process {
+ public:
+  explicit Process(std::filesystem::path cache) : cache_(std::move(cache)) {}
+  Process(const Process&) = delete;
+  Process& operator=(const Process&) = delete;
+  ~Process() { stop(); }
+
+  bool running() const { return id_ != 0; }
+  bool busy() const { return busy_; }
+
+  void ask(const Request& request, double timeout_seconds);
+  /// What became of the request, or none yet. It does not wait.
+  std::optional<Trial> answer();
+  /// Gives the status that `waitpid` reports.
+  int stop();
+
+  /// Returns when one of the busy ones may have an answer, or after a tenth of a second.
+  static void wait(const std::deque<Process>& processes);
+
+ private:
+  void start();
+
+  std::filesystem::path cache_;
+  pid_t id_ = 0;
+  int socket_ = -1;
+  bool busy_ = false;
+  Clock::time_point asked_;
+  double timeout_seconds_ = 0;
+};
+
+}  // namespace kiln::tuner

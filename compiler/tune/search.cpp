@@ -1,0 +1,252 @@
+#include "compiler/tune/search.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+
+#include "support/error.h"
+
+namespace kiln::tuner {
+namespace {
+
+using Action = Request::Action;
+using Outcome = Trial::Outcome;
+
+constexpr int kMostCompilers = 16;
+/// The shares of the budget after which no candidate is started, and none is awaited. The rest is for the final.
+constexpr double kLastStart = 0.8;
+constexpr double kLastFinish = 0.9;
+/// Against the best so far: what is slower than the first is timed once, and what is within the second is a finalist.
+constexpr double kHopeless = 1.5;
+constexpr double kContender = 1.15;
+constexpr std::size_t kMostFinalists = 6;
+constexpr int kLeastRounds = 3;
+constexpr int kMostRounds = 9;
+/// A smaller gain over the default may be noise.
+constexpr double kLeastGain = 1.01;
+
+struct Interrupted {};
+struct DefaultFailed {
+  Trial trial;
+};
+
+class Search {
+ public:
+  Search(Tuning& tuning, const Spec& spec, const Device& device, Space space, Crew& crew, const SearchOptions& options)
+      : tuning_(tuning),
+        trials_(tuning.trials),
+        spec_(spec),
+        device_(device.info()),
+        space_(std::move(space)),
+        crew_(crew),
+        options_(options),
+        compiling_(crew.compilers()),
+        candidates_(space_.remaining() + 1) {}
+
+  void run() {
+    try {
+      trials_.push_back(prepare());
+      if (options_.incumbent && options_.incumbent != space_.defaults()) screen({.schedules = *options_.incumbent});
+      explore();
+      hold_final();
+      tuning_.seconds = seconds_since(start_);
+      const Trial floor = ask_runner(Action::floor, space_.defaults(), patience());
+      if (floor.outcome == Outcome::correct) tuning_.floor_microseconds = floor.samples.front();
+    } catch (const Interrupted&) {
+      end_early(Tuning::Status::interrupted);
+    } catch (const DefaultFailed& failure) {
+      trials_ = {failure.trial};
+      tuning_.best = 0;
+      end_early(Tuning::Status::failed);
+    }
+    tuning_.untried = candidates_ - std::min(candidates_, trials_.size());
+  }
+
+ private:
+  /// Candidates that hang are not charged for, or one of them would end the search.
+  double spent() const { return (seconds_since(start_) - lost_seconds_) / options_.budget_seconds; }
+  /// The time-out for work that includes starting a driver, interpreting or measuring the device.
+  double patience() const { return 120 + options_.timeout_seconds; }
+  double best_microseconds() const { return trials_[tuning_.best].microseconds(); }
+
+  void wait() {
+    const double tried = static_cast<double>(trials_.size()) / static_cast<double>(candidates_);
+    if (!options_.keep_going(std::min(1.0, std::max(spent(), tried)))) throw Interrupted();
+    crew_.wait();
+  }
+
+  Request request(Action action, const Schedules& schedules) const {
+    Request made{.action = action, .device = device_.id, .spec = spec_};
+    made.spec.schedule = {};
+    made.spec.group_schedules = schedules;
+    made.cutoff_microseconds =
+        action == Action::screen ? kHopeless * best_microseconds() : std::numeric_limits<float>::max();
+    return made;
+  }
+
+  Trial ask_runner(Action action, const Schedules& schedules, double timeout_seconds) {
+    crew_.runner().ask(request(action, schedules), timeout_seconds);
+    std::optional<Trial> found;
+    while (!(found = crew_.runner().answer())) {
+      collect_compiled();
+      start_compiling();
+      wait();
+    }
+    found->schedules = schedules;
+    if (found->outcome == Outcome::timed_out) lost_seconds_ += timeout_seconds;
+    return *found;
+  }
+
+  Trial prepare() {
+    Trial trial = ask_runner(Action::prepare, space_.defaults(), patience());
+    if (trial.outcome != Outcome::correct) throw DefaultFailed{trial};
+    return trial;
+  }
+
+  /// Runs a candidate, in a new process if the last one cost the old.
+  Trial measure(Action action, const Schedules& schedules) {
+    constexpr double kCallsAllowed = 50;
+    if (!crew_.runner().running()) prepare();
+    return ask_runner(action, schedules,
+                      options_.timeout_seconds + kCallsAllowed * trials_.front().microseconds() / 1e6);
+  }
+
+  void screen(const Trial& compiled) {
+    Trial trial = measure(Action::screen, compiled.schedules);
+    trial.compile_ms += compiled.compile_ms;
+    if (trial.outcome == Outcome::correct && trial.microseconds() < best_microseconds()) tuning_.best = trials_.size();
+    trials_.push_back(std::move(trial));
+  }
+
+  /// A GPU times candidates while the host compiles the next. Where the host is the device, the two take turns.
+  void start_compiling() {
+    if (!device_.is_gpu && (crew_.runner().busy() || !compiled_.empty() || crew_.compiling())) return;
+    for (std::size_t i = 0; i < crew_.compilers(); ++i) {
+      if (closed_ || space_.remaining() == 0 || compiled_.size() > crew_.compilers() || spent() > kLastStart) return;
+      if (crew_.compiler(i).busy()) continue;
+      compiling_[i] = space_.next(trials_.empty() ? space_.defaults() : trials_[tuning_.best].schedules);
+      crew_.compiler(i).ask(request(Action::compile, compiling_[i]), options_.timeout_seconds);
+    }
+  }
+
+  void collect_compiled() {
+    for (std::size_t i = 0; i < crew_.compilers(); ++i) {
+      if (std::optional<Trial> found = crew_.compiler(i).answer()) {
+        found->schedules = compiling_[i];
+        compiled_.push_back(std::move(*found));
+      }
+    }
+  }
+
+  void stop_compiling() {
+    closed_ = true;
+    for (std::size_t i = 0; i < crew_.compilers(); ++i) {
+      if (crew_.compiler(i).busy()) crew_.compiler(i).stop();
+    }
+  }
+
+  void explore() {
+    while (spent() < kLastFinish) {
+      collect_compiled();
+      start_compiling();
+      if (compiled_.empty() && !crew_.compiling()) break;
+      if (compiled_.empty() || (!device_.is_gpu && crew_.compiling())) {
+        wait();
+        continue;
+      }
+      Trial next = std::move(compiled_.front());
+      compiled_.pop_front();
+      if (next.outcome != Outcome::correct) {
+        trials_.push_back(std::move(next));
+      } else if (std::ranges::count(trials_, next.schedules, &Trial::schedules) == 0) {
+        screen(next);
+      }
+    }
+    stop_compiling();
+  }
+
+  /// The default and the fastest others.
+  std::vector<Trial*> finalists() {
+    std::vector<Trial*> chosen;
+    for (Trial& trial : std::span(trials_).subspan(1)) {
+      if (trial.outcome == Outcome::correct && trial.microseconds() <= kContender * best_microseconds())
+        chosen.push_back(&trial);
+    }
+    std::ranges::sort(chosen, {}, &Trial::microseconds);
+    chosen.resize(std::min(chosen.size(), kMostFinalists));
+    chosen.insert(chosen.begin(), &trials_.front());
+    return chosen;
+  }
+
+  /// Times the finalists in turns, so that a drift in the device's speed favours none.
+  void hold_final() {
+    std::vector<Trial*> field = finalists();
+    for (int round = 0; round < kLeastRounds || (round < kMostRounds && spent() < 1); ++round) {
+      for (Trial* trial : field) {
+        const Trial timed = measure(Action::time, trial->schedules);
+        if (timed.outcome != Outcome::correct && trial == field.front()) throw DefaultFailed{timed};
+        trial->outcome = timed.outcome;
+        trial->message = timed.message;
+        trial->final_samples.insert(trial->final_samples.end(), timed.samples.begin(), timed.samples.end());
+        if (timed.outcome != Outcome::correct) tuning_.best = 0;
+      }
+      std::erase_if(field, [](const Trial* trial) { return trial->outcome != Outcome::correct; });
+      const Trial* fastest = *std::ranges::min_element(field, {}, &Trial::microseconds);
+      tuning_.best =
+          kLeastGain * fastest->microseconds() < field.front()->microseconds() ? fastest - trials_.data() : 0;
+    }
+  }
+
+  void end_early(Tuning::Status status) {
+    stop_compiling();
+    crew_.runner().stop();
+    tuning_.status = status;
+    tuning_.seconds = seconds_since(start_);
+  }
+
+  Tuning& tuning_;
+  std::vector<Trial>& trials_;
+  const Spec& spec_;
+  const DeviceInfo& device_;
+  Space space_;
+  Crew& crew_;
+  const SearchOptions& options_;
+  std::vector<Schedules> compiling_;  ///< What each compiler was last given.
+  std::deque<Trial> compiled_;
+  const std::size_t candidates_;
+  const Clock::time_point start_ = Clock::now();
+  double lost_seconds_ = 0;
+  bool closed_ = false;  ///< To new candidates.
+};
+
+}  // namespace
+
+Crew::Crew() {
+  std::string folder = std::filesystem::temp_directory_path() / "kiln-tune-XXXXXX";
+  if (mkdtemp(folder.data()) == nullptr) throw Error(fmt::format("cannot make {}: {}", folder, std::strerror(errno)));
+  cache_ = folder;
+  cpu_set_t cores;
+  sched_getaffinity(0, sizeof cores, &cores);
+  for (int i = 0; i <= std::min(CPU_COUNT(&cores), kMostCompilers); ++i) processes_.emplace_back(cache_);
+}
+
+Crew::~Crew() {
+  processes_.clear();
+  std::error_code ignored;
+  std::filesystem::remove_all(cache_, ignored);
+}
+
+bool Crew::compiling() const {
+  return std::any_of(processes_.begin() + 1, processes_.end(), std::mem_fn(&Process::busy));
+}
+
+void Crew::wait() const { Process::wait(processes_); }
+
+void search(Tuning& tuning, const Spec& spec, const Device& device, Space space, Crew& crew,
+            const SearchOptions& options) {
+  Search(tuning, spec, device, std::move(space), crew, options).run();
+}
+
+}  // namespace kiln::tuner

@@ -1,0 +1,86 @@
+#include "compiler/tune/worker.h"
+
+#include <sys/prctl.h>
+
+#include <csignal>
+#include <cstdlib>
+
+#include "compiler/tune/process.h"
+#include "compiler/tune/referee.h"
+#include "kiln/measure.hpp"
+#include "support/error.h"
+
+namespace kiln::tuner {
+namespace {
+
+using Action = Request::Action;
+
+class Worker {
+ public:
+  explicit Worker(Kernel (*build)(const Spec&, const Device&)) : build_(build) {}
+
+  Trial answer(const Request& request) {
+    Trial trial{.outcome = Trial::Outcome::not_compiled};
+    try {
+      const Device device = Device::open(request.device);
+      const Clock::time_point start = Clock::now();
+      const Kernel kernel = build_(request.spec, device);
+      trial = {.outcome = Trial::Outcome::crashed, .compile_ms = 1e3 * seconds_since(start)};
+      trial.message = fault_of(request, kernel);
+      if (trial.message.empty()) trial.samples = microseconds(request, kernel);
+      trial.outcome = trial.message.empty() ? Trial::Outcome::correct : Trial::Outcome::wrong;
+    } catch (const std::exception& error) {
+      trial.message = error.what();
+    }
+    return trial;
+  }
+
+ private:
+  /// How the kernel's result is wrong; empty if it is right, or not to be checked.
+  std::string fault_of(const Request& request, const Kernel& kernel) {
+    if (request.action == Action::screen) return referee_->fault_of(*testbed_, kernel);
+    if (request.action != Action::prepare) return "";
+    referee_.reset();
+    testbed_.emplace(kernel.device(), Interface{kernel.inputs(), kernel.outputs()});
+    referee_.emplace(request.spec, *testbed_, kernel);
+    return referee_->own_fault();
+  }
+
+  std::vector<double> microseconds(const Request& request, const Kernel& kernel) {
+    constexpr int kSamples = 3;
+    std::vector<double> seconds;
+    if (request.action == Action::floor) {
+      if (!roofline_) roofline_.emplace(kernel.device());
+      seconds = {roofline_->seconds(request.spec)};
+    } else if (request.action != Action::compile) {
+      seconds = testbed_->time(kernel, kSamples, request.cutoff_microseconds / 1e6);
+    }
+    for (double& sample : seconds) sample *= 1e6;
+    return seconds;
+  }
+
+  Kernel (*build_)(const Spec&, const Device&);
+  std::optional<Testbed> testbed_;
+  std::optional<Referee> referee_;
+  std::optional<Roofline> roofline_;
+};
+
+}  // namespace
+
+int serve(int argc, char** argv, Kernel (*build)(const Spec&, const Device&)) {
+  if (argc != 2) {
+    fmt::print(stderr, "{} is started by kiln's tuner, and is of no use alone\n", argv[0]);
+    return 2;
+  }
+  prctl(PR_SET_PDEATHSIG, SIGKILL);  // A kernel that hangs must not outlive a tuner that is killed.
+  setenv("KILN_CACHE_DIR", argv[1], 1);
+  unsetenv("KILN_LOCK");
+  unsetenv("KILN_DUMP_DIR");
+  Worker worker(build);
+  while (const std::optional<std::string> line = receive_line(kWorkerSocket)) {
+    send_line(kWorkerSocket, encode(worker.answer(decode_request(*line))));
+  }
+  return 0;
+}
+
+}  // namespace kiln::tuner
