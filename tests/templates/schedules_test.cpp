@@ -1,0 +1,137 @@
+// Every template's schedules, against the reference interpreter.
+
+#include <doctest/doctest.h>
+
+#include <algorithm>
+
+#include "kiln/kiln.hpp"
+#include "tests/devices.h"
+
+namespace kiln {
+namespace {
+
+/// `spec` is the inside of a JSON object.
+Spec spec_of(const std::string& spec) { return Spec::parse("{" + spec + "}"); }
+
+std::string describe(const Schedule& schedule) {
+  std::string text = schedule.template_name;
+  for (const auto& [knob, value] : schedule.knobs) text += " " + knob + "=" + std::to_string(value);
+  return text;
+}
+
+void check_accuracy(const Spec& spec, const Device& device) {
+  for (const Accuracy& accuracy : check(spec, device)) CHECK_MESSAGE(accuracy.passed(), accuracy.output, " is off by ", accuracy.error);
+}
+
+/// The program is one group, whose default on a GPU is `expected`. Checks that schedule, and others from all over the
+/// list: more of them on the devices that compile quickly.
+void check_schedules(const std::string& expected, const std::string& text) {
+  testing::on_devices({"cpu", "emulated", "cuda"}, [&](const Device& device) {
+    Spec spec = spec_of(text);
+    const std::vector<std::vector<Schedule>> groups = candidate_schedules(spec, device);
+    REQUIRE(groups.size() == 1);
+    const std::vector<Schedule>& schedules = groups[0];
+    if (device.info().id != "cpu") CHECK(schedules[0].template_name == expected);
+    const std::size_t count = std::min<std::size_t>(schedules.size(), device.info().kind == DeviceKind::cuda ? 8 : 2);
+    for (std::size_t i = 0; i < count; ++i) {
+      spec.group_schedules = {schedules[i * schedules.size() / count]};
+      INFO(describe(spec.group_schedules[0]));
+      check_accuracy(spec, device);
+    }
+  });
+}
+
+TEST_CASE("a map keeps its vectors on a cropped view of odd size") {
+  check_schedules("map", R"("op": "activation", "params": {"act": "relu"}, "tensors": {
+      "x": {"dtype": "f16", "shape": [3, 17, 101], "strides": [2000, 104, 1], "offset": 3}, "y": {"offset": 1}})");
+}
+
+TEST_CASE("a map reads reversed and stepped views, and leaves the gaps of its output") {
+  check_schedules("map", R"("op": "activation", "params": {"act": "square"}, "tensors": {
+      "x": {"dtype": "f32", "shape": [19, 44], "strides": [200, -2]}, "y": {"strides": [50, 1]}})");
+}
+
+TEST_CASE("a map transposes in registers and in local memory") {
+  for (const std::string knobs : {R"("passes": 1, "patch": 4)", R"("passes": 2, "patch": 1, "tile": 8)"}) {
+    check_schedules("map", R"("source": "def f(a: T[B, M, N], b: T[B, N, M]) -> (y: T[B, M, N]) { y[k, i, j] = a[k, i, j] - b[k, j, i] }",
+        "tensors": {"a": {"dtype": "f32", "shape": [2, 67, 44]}, "b": {"dtype": "f32", "shape": [2, 44, 67]}},
+        "schedule": {)" + knobs + "}");
+  }
+}
+
+TEST_CASE("a map separates interleaved channels") {
+  check_schedules("map", R"("source": "def f(x: u8[H, W, C]) -> (y: f32[C, H, W]) { y[c, h, w] = x[h, w, c] / 255 + c }",
+      "tensors": {"x": {"dtype": "u8", "shape": [21, 36, 3]}})");
+}
+
+TEST_CASE("a map skips loads outside a band") {
+  check_schedules("map", R"("op": "matrix_band", "params": {"lower": 2, "upper": 5},
+      "tensors": {"x": {"dtype": "f64", "shape": [3, 31, 33]}})");
+}
+
+TEST_CASE("a map gathers by subscripts that are data") {
+  check_schedules("map", R"("source": "def f(t: T[V], ids: i32[N]) -> (y: T[N]) { y[i] = t[clamp(ids[i], 0, V - 1)] }",
+      "tensors": {"t": {"dtype": "f32", "shape": [9]}, "ids": {"dtype": "i32", "shape": [203]}})");
+}
+
+TEST_CASE("a window covers all the phases of a deconvolution") {
+  check_schedules("window", R"("op": "deconv", "params": {"stride": [3, 2], "pad": 1, "groups": 4, "act": "relu"}, "tensors": {
+      "x": {"dtype": "f32", "shape": [2, 4, 9, 12]}, "w": {"dtype": "f32", "shape": [4, 1, 4, 3]},
+      "bias": {"dtype": "f32", "shape": [4]}})");
+}
+
+TEST_CASE("a window pools channels-last data, and ignores the padding") {
+  check_schedules("window", R"("op": "max_pool", "params": {"filter": [3, 3], "stride": 2, "pad": 1}, "tensors": {
+      "x": {"dtype": "f16", "shape": [2, 24, 11, 9], "order": [0, 2, 3, 1]}, "y": {"order": [0, 2, 3, 1]}})");
+}
+
+TEST_CASE("a reduction is split along columns") {
+  check_schedules("reduce", R"("source": "def f(x: T[M, N]) -> (y: T[N]) { y[n] = sum(m: x[m, n]) }",
+      "tensors": {"x": {"dtype": "f32", "shape": [3001, 20]}})");
+}
+
+TEST_CASE("a reduction over a whole tensor finds the first best position") {
+  check_schedules("reduce", R"("source": "def f(x: T[N]) -> (y: i64[]) { y[] = argmax(i where i % 3 > 0: x[i]) }",
+      "tensors": {"x": {"dtype": "i8", "shape": [70001]}})");
+}
+
+TEST_CASE("a reduction over a middle axis counts only the terms that pass") {
+  check_schedules("reduce", R"("source": "def f(x: T[A, M, N]) -> (y: T[A, N]) { y[a, n] = var(m where x[a, m, n] > 0: x[a, m, n]) }",
+      "tensors": {"x": {"dtype": "f32", "shape": [3, 500, 7]}})");
+}
+
+TEST_CASE("a depthwise weight gradient holds all its taps") {
+  check_schedules("reduce", R"("op": "conv_weight_grad", "params": {"filter": [3, 3], "pad": 1, "groups": 5}, "tensors": {
+      "x": {"dtype": "f32", "shape": [4, 5, 12, 20]}, "dy": {"dtype": "f32", "shape": [4, 5, 12, 20]}})");
+}
+
+TEST_CASE("rows of odd length are normalized") {
+  for (const std::string shape : {"[5, 7, 7, 7]", "[1, 3, 201, 103]"}) {
+    check_schedules("rows", R"("op": "mvn", "tensors": {"x": {"dtype": "f32", "shape": )" + shape + "}}");
+  }
+}
+
+TEST_CASE("rows run across the channels of channels-last data") {
+  check_schedules("rows", R"("op": "mvn", "tensors": {
+      "x": {"dtype": "f16", "shape": [2, 24, 30, 31], "order": [0, 2, 3, 1]}, "y": {"order": [0, 2, 3, 1]}})");
+}
+
+TEST_CASE("rows with two stages are split among work-groups, in place") {
+  check_schedules("rows", R"("op": "softmax", "schedule": {"parts": 5}, "tensors": {
+      "x": {"dtype": "f32", "shape": [3, 9001]}, "y": {"same_as": "x"}})");
+}
+
+TEST_CASE("the map template runs a group of rows too") {
+  check_schedules("map", R"("op": "softmax", "schedule": {"template": "map"}, "tensors": {"x": {"dtype": "f32", "shape": [6, 37]}})");
+}
+
+TEST_CASE("impossible knobs are refused") {
+  const Device device = Device::open("cpu");
+  const std::string program = R"("op": "activation", "tensors": {"x": {"dtype": "f32", "shape": [64]}}, "schedule": )";
+  CHECK_REFUSED(compile(spec_of(program + R"({"vector_width": 3})"), device), "1, 2, 4, 8 or 16");
+  CHECK_REFUSED(compile(spec_of(program + R"({"items": 0})"), device), "items must be from 1");
+  CHECK_REFUSED(compile(spec_of(program + R"({"template": "rows"})"), device), "the rows template cannot compute y");
+}
+
+}  // namespace
+}  // namespace kiln
