@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "compiler/passes/lift_reductions.h"
+#include "compiler/passes/outline.h"
 #include "compiler/passes/transpose.h"
 #include "support/error.h"
 #include "support/names.h"
@@ -71,7 +71,9 @@ class Differentiator {
 
   ir::Program program() && {
     for (ir::Tensor& tensor : program_.tensors) {
-      if (tensor.definition) tensor.definition->value = ir::without_slopes(tensor.definition->value);
+      if (!tensor.definition) continue;
+      tensor.definition->value =
+          ir::rewrite(ir::without_slopes(tensor.definition->value), [&](const Expr& node) { return provable(node); });
     }
     return std::move(program_);
   }
@@ -79,6 +81,18 @@ class Differentiator {
  private:
   static Expr element(TensorId id, DType type, const std::vector<Variable>& indices) {
     return ir::access(id, type, {indices.begin(), indices.end()});
+  }
+
+  /// A subscript such as `argmax(...)` now lies in a tensor, through which its range does not pass. A clamp that
+  /// changes nothing lets the printed gradient compile again.
+  Expr provable(const Expr& node) const {
+    const auto* bind = node.as<ir::Bind>();
+    if (bind == nullptr ||
+        !reads_any(bind->value, [&](TensorId id) { return program_.tensors[id].definition.has_value(); }))
+      return node;
+    const auto [low, high] = bind->variable.range();
+    const Expr above = ir::apply(Op::max, {ir::cast(DType::i64, bind->value), ir::index_value(low)});
+    return ir::bind(bind->variable, ir::apply(Op::min, {above, ir::index_value(high)}), bind->body);
   }
 
   void seed(TensorId output) {
@@ -155,12 +169,30 @@ class Differentiator {
       variables.insert(variables.end(), reduce->variables.begin(), reduce->variables.end());
       value = reduce->term;
     }
-    const auto is_active = [&](const Expr& leaf) {
-      return leaf.as<ir::Constant>() == nullptr && active_[access_of(leaf).tensor];
-    };
-    for (auto& [read, part] : ir::pull_back(value, adjoint, is_active)) {
+    for (auto& [read, part] : reads_under(value, adjoint)) {
       contributions_[access_of(read).tensor].push_back({variables, read, std::move(part)});
     }
+  }
+
+  /// Spreads the gradient of `value` over its reads of active tensors.
+  std::vector<std::pair<Expr, Adjoint>> reads_under(const Expr& value, const Adjoint& adjoint) const {
+    const auto is_active = [&](const Expr& leaf) { return reads_any(leaf, [&](TensorId id) { return active_[id]; }); };
+    std::vector<std::pair<Expr, Adjoint>> reads;
+    for (auto& [leaf, part] : ir::pull_back(value, adjoint, is_active)) {
+      if (leaf.as<ir::Reduce>() != nullptr)
+        refuse("a reduction in {} has too many results to differentiate", program_.name);
+      const auto* bind = leaf.as<ir::Bind>();
+      if (bind == nullptr) {
+        reads.emplace_back(leaf, std::move(part));
+        continue;
+      }
+      const auto bound = [&](const Expr& inner) { return ir::bind(bind->variable, bind->value, inner); };
+      for (auto& [read, inner] : reads_under(bind->body, part)) {
+        std::ranges::transform(inner.guards, inner.guards.begin(), bound);
+        reads.emplace_back(bound(read), Adjoint{std::move(inner.guards), bound(inner.value)});
+      }
+    }
+    return reads;
   }
 
   /// The gradient of each term of the reduction that defines a tensor, from that of the tensor.
@@ -277,7 +309,7 @@ ir::Program differentiate(const ir::Program& program, const std::vector<std::str
   const auto is_real_tensor = [&](TensorId id) { return is_real(program.tensors[id].type.dtype); };
   if (std::ranges::none_of(program.outputs, is_real_tensor))
     refuse("{} has no real output, and so no gradient", program.name);
-  ir::Program gradient = tidy(Differentiator(lift_reductions(program), wanted).program());
+  ir::Program gradient = tidy(Differentiator(outline_reductions(program), wanted).program());
   refuse_clashes(gradient);
   return gradient;
 }

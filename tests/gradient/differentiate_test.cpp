@@ -104,6 +104,14 @@ TEST_CASE("the library's gradients match finite differences") {
   check_gradient("layer_norm", {{"x", {0, 3}}, {"scale", {3}}});
 }
 
+TEST_CASE("gradients pass through computed subscripts, under guards") {
+  check_gradient("def f(x: T[N]) -> (y: T[]) { y[] = x[argmax(j: x[j])] ** 2 }", {{"x", {5}}});
+  check_gradient(
+      "def f(x: T[N, M], at: I[M]) -> (y: T[M]) { y[i] = if i > 0 then sum(k < 2: x[(at[i] + k) % N, i - 1] ** 2) else "
+      "0 }",
+      {{"x", {4, 3}}}, {}, {{"at", vector({1, 3, 2}, i32)}});
+}
+
 TEST_CASE("a gradient can be differentiated again") {
   const Shapes shapes = {{"x", {2, 3}}, {"scale", {3}}};
   check_gradient(check_gradient("layer_norm", shapes), {{"x", {2, 3}}, {"scale", {3}}, {"d_y", {2, 3}}});
