@@ -42,34 +42,6 @@ std::vector<Condition> padding_tests(const ir::Program& program, const ir::Reduc
   return tests;
 }
 
-/// The terms at the points of `inner`, as states. `inner_bounds` are those that the reduction's own layout brings.
-std::vector<State> terms_of(Evaluator& inner, const ir::Reduce& reduce, const std::vector<Condition>& inner_bounds) {
-  Emitter& emitter = inner.emitter();
-  const std::vector<Condition> padding = padding_tests(emitter.problem().program, reduce);
-  std::vector<Condition> tests;
-  std::vector<Expr> others;
-  for (const Expr& part : ir::conjuncts(reduce.condition)) {
-    const auto* test = part.as<ir::Test>();
-    if (test == nullptr) others.push_back(part);
-    if (test != nullptr && std::ranges::count(padding, test->condition) == 0) tests.push_back(test->condition);
-  }
-  // Only the tests that a load would face in any case may guard it, or the taps of a window could not share loads.
-  const bool is_window = !padding.empty();
-  const Tile terms = inner.evaluate(reduce.term, is_window ? std::vector<Condition>{} : tests);
-  const Tile passes = inner.evaluate(ir::conjunction(others));
-  const Tile positions = inner.evaluate(ir::index_value(reduce.position));
-  const Mask mask = Mask(inner.points()).within(inner_bounds).where(tests);
-
-  const Reducer reducer(emitter, reduce);
-  std::vector<State> states;
-  states.reserve(terms.size());
-  for (int item = 0; item < inner.points().items(); ++item) {
-    const Value present = emitter.apply(ir::Operator::bit_and, {mask.item(item), passes[item]});
-    states.push_back(reducer.of_term(terms[item], present, positions[item]));
-  }
-  return states;
-}
-
 /// Runs the nested loops of `Trips`, carrying states.
 class TripMerger {
  public:
@@ -145,6 +117,33 @@ class TripMerger {
 };
 
 }  // namespace
+
+std::vector<State> terms_of(Evaluator& inner, const ir::Reduce& reduce, const std::vector<Condition>& inner_bounds) {
+  Emitter& emitter = inner.emitter();
+  const std::vector<Condition> padding = padding_tests(emitter.problem().program, reduce);
+  std::vector<Condition> tests;
+  std::vector<Expr> others;
+  for (const Expr& part : ir::conjuncts(reduce.condition)) {
+    const auto* test = part.as<ir::Test>();
+    if (test == nullptr) others.push_back(part);
+    if (test != nullptr && std::ranges::count(padding, test->condition) == 0) tests.push_back(test->condition);
+  }
+  // Only the tests that a load would face in any case may guard it, or the taps of a window could not share loads.
+  const bool is_window = !padding.empty();
+  const Tile terms = inner.evaluate(reduce.term, is_window ? std::vector<Condition>{} : tests);
+  const Tile passes = inner.evaluate(ir::conjunction(others));
+  const Tile positions = inner.evaluate(ir::index_value(reduce.position));
+  const Mask mask = Mask(inner.points()).within(inner_bounds).where(tests);
+
+  const Reducer reducer(emitter, reduce);
+  std::vector<State> states;
+  states.reserve(terms.size());
+  for (int item = 0; item < inner.points().items(); ++item) {
+    const Value present = emitter.apply(ir::Operator::bit_and, {mask.item(item), passes[item]});
+    states.push_back(reducer.of_term(terms[item], present, positions[item]));
+  }
+  return states;
+}
 
 Trips::Trips(int64_t trips, int terms) {
   for (int64_t most = std::max<int64_t>(kBlockTerms / terms, 16); trips > most; most = kBlockTerms) {

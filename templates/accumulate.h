@@ -21,6 +21,9 @@ struct Trips {
 /// The states of several reductions at each item of a tile, one reduction after another.
 using States = std::vector<std::vector<State>>;
 
+/// The terms at the points of `inner`, as states. `inner_bounds` are those that the reduction's own layout brings.
+std::vector<State> terms_of(Evaluator& inner, const ir::Reduce& reduce, const std::vector<ir::Condition>& inner_bounds);
+
 /// Merges what `visit` gives in every trip: for each reduction and item, the states that are new in that trip.
 using Visit = std::function<std::vector<std::vector<std::vector<State>>>(const ir::Index& trip)>;
 States merge_trips(Emitter& emitter, std::span<const ir::Reduce> reductions, int items, int lanes, const Trips& trips,

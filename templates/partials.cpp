@@ -43,6 +43,19 @@ void Partials::write(const Evaluator& rows, const States& states, const Index& p
   }
 }
 
+States Partials::read(const Evaluator& rows, const Index& part, bool to_rewrite) const {
+  States states(buffers_.size(), std::vector<State>(rows.points().items()));
+  for (std::size_t r = 0; r < buffers_.size(); ++r) {
+    for (kir::Buffer buffer : buffers_[r]) {
+      buffer.written = buffer.written || to_rewrite;
+      const Tile tile =
+          load(rows.points(), rows.emitter().region(buffer), position(part), rows.existing(), Fill::anything);
+      for (std::size_t item = 0; item < tile.size(); ++item) states[r][item].fields.push_back(tile[item]);
+    }
+  }
+  return states;
+}
+
 States Partials::merge(const Evaluator& rows, Team team) const {
   constexpr int64_t kLoadsInFlight = 8;
   Emitter& emitter = rows.emitter();
@@ -63,17 +76,10 @@ States Partials::merge(const Evaluator& rows, Team team) const {
     const Evaluator inner = rows.nested(layout);
     const Mask present = Mask(inner.points()).within(layout.bounds);
     std::vector<std::vector<std::vector<State>>> fresh;
-    for (const std::vector<kir::Buffer>& fields : buffers_) {
-      fresh.emplace_back(items, std::vector<State>(tiling.repeats));
-      for (const kir::Buffer& buffer : fields) {
-        const Tile tile =
-            load(inner.points(), emitter.region(buffer), position(part), inner.existing(), Fill::anything);
-        for (int i = 0; i < std::ssize(tile); ++i) {
-          State& state = fresh.back()[i / tiling.repeats][i % tiling.repeats];
-          state.fields.push_back(tile[i]);
-          state.present = present.item(i);
-        }
-      }
+    for (const std::vector<State>& tile : read(inner, part)) {
+      fresh.emplace_back(items);
+      for (int i = 0; i < std::ssize(tile); ++i)
+        fresh.back()[i / tiling.repeats].push_back({tile[i].fields, present.item(i)});
     }
     return fresh;
   };

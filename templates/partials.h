@@ -16,6 +16,8 @@ class Partials {
   /// Writes one part's states, at the points of `rows` that meet `only`.
   void write(const Evaluator& rows, const States& states, const ir::Index& part,
              const std::vector<ir::Condition>& only) const;
+  /// One part's states. A kernel that goes on to write that part says so.
+  States read(const Evaluator& rows, const ir::Index& part, bool to_rewrite = false) const;
   /// Merges all parts. The members of the team share the work, and all get the result.
   States merge(const Evaluator& rows, Team team) const;
 

@@ -14,5 +14,9 @@ extern const Template kReduce;
 extern const Template kRows;
 /// Sums of products as matrix products on tensor cores: convolutions, their gradients, batched matrix products.
 extern const Template kContraction;
+/// Running reductions along an index, at linear cost.
+extern const Template kScan;
+/// Reductions whose terms each name their result, as in a histogram, at linear cost.
+extern const Template kScatter;
 
 }  // namespace kiln::templates

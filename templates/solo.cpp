@@ -1,0 +1,64 @@
+#include "templates/solo.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace kiln::templates {
+
+std::vector<ir::Expr> outermost_reductions(const ir::Group& group) {
+  std::vector<ir::Expr> values;
+  for (const ir::Store& store : group.stores) values.push_back(store.value);
+  const auto is_reduction = [](const ir::Expr& node) { return node.as<ir::Reduce>() != nullptr; };
+  std::vector<ir::Expr> nodes = ir::post_order(values, std::not_fn(is_reduction));
+  std::erase_if(nodes, [&](const ir::Expr& node) {
+    return !is_reduction(node) || !std::ranges::is_permutation(node.free_variables(), group.domain);
+  });
+  return nodes;
+}
+
+std::vector<Axis> axes_in_store_order(const Problem& problem) {
+  const Survey survey(problem.program, problem.group.domain, {}, problem.group.stores);
+  std::vector<Axis> axes;
+  for (const ir::Variable& variable : problem.group.domain) axes.push_back({{variable}, variable.extent()});
+  std::ranges::sort(axes, std::greater(),
+                    [&](const Axis& axis) { return survey.largest_store().stride(axis.variable()); });
+  return axes;
+}
+
+Tiling tile_axes(const std::vector<Axis>& axes, int threads, int lanes) {
+  Tiling tiling{.threads = threads};
+  for (const Axis& axis : axes) tiling.axes.push_back({axis});
+  if (!axes.empty()) {
+    tiling.axes.back().lanes =
+        static_cast<int>(std::min<int64_t>(lanes, std::bit_floor<std::uint64_t>(axes.back().extent)));
+  }
+  return tiling;
+}
+
+kir::Kernel Solo::kernel(const Problem& problem, const Memory& memory, const Work& work) const {
+  Emitter emitter(problem, memory, {.groups = tiling.steps(), .threads = tiling.threads});
+  ir::Layout layout = tiling.layout(emitter.group_id(), emitter.thread_id());
+  std::vector<ir::Index> numbers;
+  for (const ir::Variable& piece : pieces) {
+    numbers.push_back(ir::Index(piece).substitute(layout.coordinates));
+    emitter.name_index(piece.name(), numbers.back());
+    std::erase_if(layout.coordinates, [&](const auto& coordinate) { return coordinate.first == piece; });
+  }
+  Evaluator point({emitter, std::move(layout), vector_width});
+  work(point, numbers);
+  return std::move(emitter).finish();
+}
+
+void define_result(Evaluator& evaluator, const ir::Expr& reduction, const std::vector<State>& states) {
+  const ir::Reduce& reduce = *reduction.as<ir::Reduce>();
+  Tile results;
+  for (const State& state : states)
+    results.push_back(Reducer(evaluator.emitter(), reduce).finish(state, reduce.reducer));
+  evaluator.define(reduction, std::move(results));
+}
+
+int64_t busy_threads(const Target& target) {
+  return int64_t{target.processors} * (target.is_simt() ? target.resident_threads / 2 : 4);
+}
+
+}  // namespace kiln::templates
