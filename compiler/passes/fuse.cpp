@@ -33,11 +33,12 @@ class Grouper {
       statements[statement.tensor] = &statement;
       for (const TensorId source : sources_of(statement.tensor)) ++waiting[source];
     }
-    // Producers come first, to complete the groups that exist. Then large results, which smaller ones can join.
-    std::priority_queue<std::tuple<bool, int64_t, TensorId>> ready;
+    // Producers come first, to complete the groups that exist. Then what must run after a group of rows, which leaves
+    // that group free to compute what they share. Then large results, which smaller ones can join.
+    std::priority_queue<std::tuple<bool, bool, int64_t, TensorId>> ready;
     const auto offer = [&](TensorId id) {
       if (waiting[id] > 0 || statements[id] == nullptr) return;
-      ready.emplace(!readers_[id].empty(), program_.tensors[id].type.elements(), id);
+      ready.emplace(!readers_[id].empty(), reduces_across_rows(id), program_.tensors[id].type.elements(), id);
     };
     for (const Statement& statement : inlined.statements) offer(statement.tensor);
     while (!ready.empty()) {
@@ -81,6 +82,17 @@ class Grouper {
     std::set<TensorId> sources;
     for (const Expr& read : reads_of(program_.tensors[id])) sources.insert(source_of(read));
     return sources;
+  }
+
+  /// Whether a tensor's reduction runs along the results of another, as the gradient of a norm's scale does.
+  bool reduces_across_rows(TensorId id) const {
+    if (!anchors_[id] || !anchors_[id]->exclusive) return false;
+    const Tensor& source = program_.tensors[anchors_[id]->source];
+    const auto* reduction = source.definition->value.as<Reduce>();
+    return reduction != nullptr && std::ranges::any_of(reads_of(source), [&](const Expr& read) {
+             return anchors_[source_of(read)] &&
+                    std::ranges::any_of(reduction->variables, [&](const Variable& each) { return read.uses(each); });
+           });
   }
 
   std::string names_of(const std::set<TensorId>& tensors) const {

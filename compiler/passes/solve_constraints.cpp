@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "ir/checked.h"
+#include "ir/facts.h"
 
 namespace kiln::passes {
 namespace {
@@ -110,6 +111,48 @@ std::optional<Step> eliminate_variable(const Index& equality, const std::vector<
   return Step{i.variable, multiple / divisor, {}, Condition::zero(multiple % divisor)};
 }
 
+struct Ratio {
+  int64_t numerator;
+  int64_t denominator;
+};
+
+/// How fast an index moves with a variable, either way, where no `min` or `max` holds it still.
+std::optional<Ratio> pace(const Index& index, const Variable& variable) {
+  const auto term = std::ranges::find_if(index.terms(), [&](const Term& each) { return each.atom.uses(variable); });
+  if (term == index.terms().end() || term->atom.kind() == Atom::Kind::product) return std::nullopt;
+  const Atom& atom = term->atom;
+  std::optional<Ratio> inner = Ratio{1, 1};
+  if (atom.kind() != Atom::Kind::variable)
+    inner = pace(atom.left().uses(variable) ? atom.left() : atom.right(), variable);
+  if (!inner) return std::nullopt;
+  const int64_t divisor = atom.kind() == Atom::Kind::quotient ? atom.right().constant() : 1;
+  return Ratio{checked::multiply(inner->numerator, std::abs(term->coefficient)),
+               checked::multiply(inner->denominator, divisor)};
+}
+
+/// For `j == clamp(w - 1, 0, 99)` or `j == 3 * w // 7`, as in the gradient of a resampling: no formula gives `w`, but
+/// it lies in a short window that moves with `j`. The equality stays.
+std::optional<Step> narrow_variable(const Index& equality, const std::vector<Variable>& variables) {
+  std::vector<Term> fixed(equality.terms().begin(), equality.terms().end());
+  std::erase_if(fixed, [&](const Term& term) {
+    return std::ranges::any_of(variables, [&](const Variable& each) { return term.atom.uses(each); });
+  });
+  Facts facts;
+  facts.assume(Condition::zero(equality));
+  for (const Variable& w : variables) {
+    const std::optional<Ratio> ratio = fixed.empty() ? std::nullopt : pace(equality, w);
+    if (!ratio) continue;
+    for (const int64_t sign : {1, -1}) {
+      const Index centre = Index::sum(fixed) * (sign * ratio->denominator) / ratio->numerator;
+      const Interval window = facts.range(w - centre);
+      if (window.empty() || checked::add(window.high, -window.low) >= w.extent() / 2) continue;
+      const Variable t(w.name(), window.high - window.low + 1);
+      return Step{w, centre + window.low + t, {t}, Condition::zero(equality)};
+    }
+  }
+  return std::nullopt;
+}
+
 Expr take_step(const Reduce& node, const Expr& equality, const Step& step) {
   const Substitution substitution = {{step.variable, step.value}};
   // The range tests come first: a condition that reads data may rely on them.
@@ -127,7 +170,7 @@ Expr take_step(const Reduce& node, const Expr& equality, const Step& step) {
 
 /// The reduction after one step, if it has an equality that allows one.
 std::optional<Expr> advance(const Reduce& node) {
-  for (const auto solver : {solve_congruence, split_variable, eliminate_variable}) {
+  for (const auto solver : {solve_congruence, split_variable, eliminate_variable, narrow_variable}) {
     for (const Expr& condition : conjuncts(node.condition)) {
       const auto* comparison = condition.as<Test>();
       if (comparison == nullptr || !comparison->condition.is_equality()) continue;
