@@ -9,6 +9,7 @@ void run_command(const Options& options);
 
 void emit_command(const Options& options);
 void export_command(const Options& options);
+void grad_command(const Options& options);
 void explain_command(const Options& options);
 
 void check_command(const Options& options);

@@ -56,6 +56,17 @@ void export_command(const Options& options) {
   files.commit();
 }
 
+void grad_command(const Options& options) {
+  Spec spec = load_spec(options);
+  if (spec.grad.empty()) {
+    for (const TensorInfo& input : infer(spec).inputs) {
+      if (is_real(input.type.dtype)) spec.grad.push_back(input.name);
+    }
+  }
+  if (spec.grad.empty()) refuse("{} has no real input, and so no gradient", options.spec);
+  fmt::print("{}", emit(spec, {"opencl"}, Stage::tensor));
+}
+
 void explain_command(const Options& options) {
   const Spec spec = load_spec(options);
   const Device device = open_device(options);

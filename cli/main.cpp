@@ -22,6 +22,7 @@ void add_spec(CLI::App& command, Options& options) {
   add_list(command, "--set", options.params, "NAME=VALUE", "Set a parameter, such as stride=2");
   add_list(command, "--tensor", options.tensors, "NAME=TYPE", "Set a tensor's type, such as x=f32[8,3,64,64]");
   add_list(command, "--schedule", options.knobs, "KNOB=VALUE", "Fix a knob, such as vector_width=4");
+  add_list(command, "--grad", options.grad, "NAME", "Take the gradient with respect to this input instead");
   command.add_option("--precision", options.precision, "Whether f32 products may be rounded to tf32")
       ->check(CLI::IsMember({"exact", "tf32"}));
   command
@@ -104,6 +105,7 @@ constexpr Command kCommands[] = {
     {"check", "Compare with the reference interpreter on random data", add_spec_and_device, check_command},
     {"bench", "Time a call and its compilation", add_bench, bench_command},
     {"tune", "Search schedules, and record the best in a lock file", add_tune, tune_command},
+    {"grad", "Print the gradient as kiln source", add_spec, grad_command},
     {"ops", "List the library's operations", add_ops, ops_command},
     {"devices", "List the devices", [](CLI::App&, Options&) {}, devices_command},
     {"cache", "Show or clear the cache of compiled kernels", add_cache, cache_command},

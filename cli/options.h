@@ -18,6 +18,7 @@ struct Options {
   std::vector<std::string> params;
   std::vector<std::string> tensors;
   std::vector<std::string> knobs;
+  std::vector<std::string> grad;
   std::string precision;
   std::string device;
   std::optional<std::string> lock;

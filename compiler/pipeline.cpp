@@ -4,6 +4,7 @@
 
 #include "codegen/compile.h"
 #include "codegen/opencl_c.h"
+#include "compiler/gradient.h"
 #include "compiler/language/bind.h"
 #include "compiler/passes/fuse.h"
 #include "compiler/passes/solve_constraints.h"
@@ -21,7 +22,7 @@ std::string heading(const Spec& spec, const Compilation& result);
 
 Compilation run_pipeline(const Spec& spec, const Target& target, Stage last) {
   Compilation result;
-  result.program = language::bind(request_of(spec));
+  result.program = spec.grad.empty() ? language::bind(request_of(spec)) : bind_gradient(request_of(spec), spec.grad);
   if (last == Stage::tensor) return result;
 
   result.fused = passes::fuse(passes::solve_constraints(result.program));
@@ -54,7 +55,6 @@ namespace {
 
 language::Request request_of(const Spec& spec) {
   if (!spec.dynamic.empty()) refuse("this version of kiln has no run-time sizes: remove `dynamic` from the spec");
-  if (!spec.grad.empty()) refuse("this version of kiln has no gradients of a def: remove `grad` from the spec");
   language::Request request{.source = spec.source, .file_name = spec.file_name, .op = spec.op};
   for (const auto& [name, value] : spec.params) request.params[name] = value.source();
   for (const auto& [name, tensor] : spec.tensors) {

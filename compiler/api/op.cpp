@@ -204,6 +204,13 @@ struct Op::State {
 
   Prepared prepare(Tensors inputs, Tensors outputs, const Call& call, const Device& device) const {
     Prepared result{.kernel = compile(specialize(inputs, outputs, call), device)};
+    for (std::size_t i = 0; i < signature.inputs.size(); ++i) {
+      // A gradient's `d_y` is inferred, so compiling does not miss it.
+      const std::string& name = signature.inputs[i].name;
+      const bool is_read = std::ranges::count(result.kernel.inputs(), name, &TensorInfo::name) > 0;
+      if (is_read != (i < inputs.size() && inputs[i].present()))
+        refuse("{} {} the input {}", signature.text, is_read ? "needs" : "cannot use", name);
+    }
     std::int64_t& bytes = result.scratch_bytes = result.kernel.workspace_bytes();
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       if (call.destinations()[i] != kTemporary) continue;

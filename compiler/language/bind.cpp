@@ -26,49 +26,10 @@ void check_names(const Entries& given, const std::vector<std::string>& known, st
 
 Tensor add_input(const std::string& name, const TensorRequest& request, ir::Program& program) {
   if (!request.dtype || !request.shape) refuse("the input {} needs a {}", name, request.dtype ? "shape" : "dtype");
-  if (!request.same_as.empty()) refuse("{} is an input, and same_as belongs on the output that overwrites it", name);
-  program.tensors.push_back({name, ir::Role::input, lay_out(name, *request.dtype, *request.shape, request)});
-  return {static_cast<ir::TensorId>(program.tensors.size() - 1), *request.dtype, request.shape};
-}
-
-/// Makes an output overwrite an input, whose layout it takes unless the request gives one.
-void share_memory(ir::Tensor& output, const TensorRequest& request, const ir::Program& program) {
-  const auto input = std::ranges::find_if(program.tensors, [&](const ir::Tensor& tensor) {
-    return tensor.role == ir::Role::input && tensor.name == request.same_as;
-  });
-  if (input == program.tensors.end())
-    refuse("{} is same_as {}, which is not a given input", output.name, request.same_as);
-  const auto id = static_cast<ir::TensorId>(input - program.tensors.begin());
-  const auto rival = std::ranges::find(program.tensors, std::optional(id), &ir::Tensor::same_as);
-  if (rival != program.tensors.end())
-    refuse("{} and {} cannot both overwrite {}", rival->name, output.name, input->name);
-
-  if (!request.order && !request.strides && output.type.shape == input->type.shape)
-    output.type.strides = input->type.strides;
-  if (request.offset == 0) output.type.offset = input->type.offset;
-  if (output.type != input->type) {
-    refuse("{} is {}, so it cannot overwrite {}, which is {}", output.name, to_string(output.type), input->name,
-           to_string(input->type));
-  }
-  output.same_as = id;
-}
-
-void make_output(ir::TensorId id, const TensorRequest& request, ir::Program& program) {
-  ir::Tensor& output = program.tensors[id];
-  const TensorType inferred = output.type;
-  if (request.dtype.value_or(inferred.dtype) != inferred.dtype) {
-    refuse("the output {} is {}, but {} makes it {}", output.name, name_of(*request.dtype), program.name,
-           name_of(inferred.dtype));
-  }
-  if (request.shape.value_or(inferred.shape) != inferred.shape) {
-    refuse("the output {} has the shape [{}], but {} gives it [{}]", output.name, fmt::join(*request.shape, ", "),
-           program.name, fmt::join(inferred.shape, ", "));
-  }
-  output.role = ir::Role::output;
-  output.type = lay_out(output.name, inferred.dtype, inferred.shape, request);
-  if (!request.same_as.empty()) share_memory(output, request, program);
-  check_writable(output.name, output.type);
-  program.outputs.push_back(id);
+  const auto id = static_cast<ir::TensorId>(program.tensors.size());
+  program.tensors.push_back({name, ir::Role::input, {*request.dtype, *request.shape}});
+  conform(program, id, request);
+  return {id, *request.dtype, request.shape};
 }
 
 }  // namespace
@@ -103,8 +64,9 @@ ir::Program bind(const Request& request) {
   Scope& home = user.items.contains(def.name.text()) ? user_scope : library_scope;
   const std::vector<Tensor> results = instantiate({&def, &home}, invocation, evaluator, program);
   for (std::size_t place = 0; place < results.size(); ++place) {
-    make_output(std::get<ir::TensorId>(results[place].contents), invocation.outputs.at(def.outputs[place].name.text()),
-                program);
+    const ir::TensorId id = program.outputs.emplace_back(std::get<ir::TensorId>(results[place].contents));
+    program.tensors[id].role = ir::Role::output;
+    conform(program, id, invocation.outputs.at(def.outputs[place].name.text()));
   }
   ir::make_names_unique(program);
   return program;

@@ -22,21 +22,6 @@ void check_order(std::string_view name, const std::vector<int>& order, std::size
   }
 }
 
-}  // namespace
-
-void check_shape(std::string_view name, DType dtype, const std::vector<int64_t>& shape) {
-  if (std::ssize(shape) > kMaxRank)
-    refuse("{} has {} dimensions, and the limit is rank {}", name, shape.size(), kMaxRank);
-  long double bytes = size_of(dtype);
-  for (const int64_t size : shape) {
-    if (size < 0) refuse("{} has the shape [{}], but a size cannot be negative", name, fmt::join(shape, ", "));
-    bytes *= std::max<int64_t>(size, 1);
-  }
-  if (bytes > kMaxBytes) {
-    refuse("{} is {}[{}], which passes the limit of 2^62 bytes a tensor", name, name_of(dtype), fmt::join(shape, ", "));
-  }
-}
-
 TensorType lay_out(std::string_view name, DType dtype, const std::vector<int64_t>& shape,
                    const TensorRequest& request) {
   check_shape(name, dtype, shape);
@@ -60,10 +45,62 @@ TensorType lay_out(std::string_view name, DType dtype, const std::vector<int64_t
   return type;
 }
 
-void check_writable(std::string_view name, const TensorType& type) {
-  if (!overlaps_itself(type)) return;
-  refuse("the output {} has two elements at one address: its shape is [{}] and its strides are [{}]", name,
-         fmt::join(type.shape, ", "), fmt::join(type.strides, ", "));
+/// Makes an output overwrite an input, whose layout it takes unless the request gives one.
+void share_memory(ir::Tensor& output, const TensorRequest& request, const ir::Program& program) {
+  if (output.role == ir::Role::input)
+    refuse("{} is an input, and same_as belongs on the output that overwrites it", output.name);
+  const auto input = std::ranges::find_if(program.tensors, [&](const ir::Tensor& tensor) {
+    return tensor.role == ir::Role::input && tensor.name == request.same_as;
+  });
+  if (input == program.tensors.end())
+    refuse("{} is same_as {}, which is not a given input", output.name, request.same_as);
+  const auto id = static_cast<ir::TensorId>(input - program.tensors.begin());
+  const auto rival = std::ranges::find(program.tensors, std::optional(id), &ir::Tensor::same_as);
+  if (rival != program.tensors.end())
+    refuse("{} and {} cannot both overwrite {}", rival->name, output.name, input->name);
+
+  if (!request.order && !request.strides && output.type.shape == input->type.shape)
+    output.type.strides = input->type.strides;
+  if (request.offset == 0) output.type.offset = input->type.offset;
+  if (output.type != input->type) {
+    refuse("{} is {}, so it cannot overwrite {}, which is {}", output.name, to_string(output.type), input->name,
+           to_string(input->type));
+  }
+  output.same_as = id;
+}
+
+}  // namespace
+
+void check_shape(std::string_view name, DType dtype, const std::vector<int64_t>& shape) {
+  if (std::ssize(shape) > kMaxRank)
+    refuse("{} has {} dimensions, and the limit is rank {}", name, shape.size(), kMaxRank);
+  long double bytes = size_of(dtype);
+  for (const int64_t size : shape) {
+    if (size < 0) refuse("{} has the shape [{}], but a size cannot be negative", name, fmt::join(shape, ", "));
+    bytes *= std::max<int64_t>(size, 1);
+  }
+  if (bytes > kMaxBytes) {
+    refuse("{} is {}[{}], which passes the limit of 2^62 bytes a tensor", name, name_of(dtype), fmt::join(shape, ", "));
+  }
+}
+
+void conform(ir::Program& program, ir::TensorId id, const TensorRequest& request) {
+  ir::Tensor& tensor = program.tensors[id];
+  const TensorType inferred = tensor.type;
+  if (request.dtype.value_or(inferred.dtype) != inferred.dtype) {
+    refuse("{} is given as {}, but {} makes it {}", tensor.name, name_of(*request.dtype), program.name,
+           name_of(inferred.dtype));
+  }
+  if (request.shape.value_or(inferred.shape) != inferred.shape) {
+    refuse("{} has the shape [{}], but {} gives it [{}]", tensor.name, fmt::join(*request.shape, ", "), program.name,
+           fmt::join(inferred.shape, ", "));
+  }
+  tensor.type = lay_out(tensor.name, inferred.dtype, inferred.shape, request);
+  if (!request.same_as.empty()) share_memory(tensor, request, program);
+  if (tensor.role == ir::Role::output && overlaps_itself(tensor.type)) {
+    refuse("the output {} has two elements at one address: its shape is [{}] and its strides are [{}]", tensor.name,
+           fmt::join(tensor.type.shape, ", "), fmt::join(tensor.type.strides, ", "));
+  }
 }
 
 }  // namespace kiln::language

@@ -1,5 +1,6 @@
 #include "compiler/language/library.h"
 
+#include "compiler/language/evaluator.h"
 #include "compiler/language/modules.h"
 #include "compiler/language/parser.h"
 #include "support/names.h"
@@ -80,7 +81,11 @@ Signature signature(const std::string& source, const std::string& file_name, con
   for (const syntax::TensorDeclaration& input : def.inputs) {
     result.inputs.push_back({std::string(input.name.text()), input.default_value != nullptr});
   }
-  for (const syntax::TensorDeclaration& output : def.outputs) result.outputs.emplace_back(output.name.text());
+  for (const syntax::TensorDeclaration& output : def.outputs) {
+    result.outputs.emplace_back(output.name.text());
+    if (is_real(find_dtype(output.type.text()).value_or(DType::f32)))
+      result.real_outputs.emplace_back(output.name.text());
+  }
   for (const syntax::Parameter& parameter : def.parameters) {
     Signature::Parameter& entry =
         result.parameters.emplace_back(Signature::Parameter{std::string(parameter.name.text())});

@@ -31,6 +31,7 @@ struct Signature {
   std::string name;
   std::vector<Input> inputs;
   std::vector<std::string> outputs;
+  std::vector<std::string> real_outputs;  ///< Those that are not declared as integers or booleans.
   std::vector<Parameter> parameters;
 };
 

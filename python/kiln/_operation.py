@@ -35,7 +35,7 @@ class Operation:
     "tf32", and `device` names another device to run on, for arrays that are on the host.
     """
 
-    def __init__(self, program: Mapping[str, str]) -> None:
+    def __init__(self, program: Mapping[str, Any]) -> None:
         self._program = program
         self._signature = _core.signature(native_spec(program))
         self._input_names = [tensor.name for tensor in self._signature.inputs]
@@ -52,6 +52,15 @@ class Operation:
             present = [tensor for tensor in call.inputs if tensor is not None]
             Kernel(_core.compile(call.spec(), call.device))(*present, out=call.outputs)
         return result_of(call.outputs)
+
+    def grad(self, *inputs: str) -> "Operation":
+        """The gradient with respect to these inputs.
+
+        It takes this operation's inputs and parameters, and `d_y` for each real output `y`.
+        """
+        if not inputs or "grad" in self._program:
+            raise _core.UserError("grad takes the names of inputs of an operation that is no gradient itself")
+        return Operation({**self._program, "grad": inputs})
 
     def spec(self, *tensors: Array | None, **keywords: Any) -> dict[str, Any]:
         """The spec that this call would compile."""
