@@ -27,8 +27,13 @@ def conv_transpose(x, w, bias=None, *, group=1, auto_pad=b"NOTSET", **attributes
     return kiln.ops.deconv(x, w, bias, groups=group, **geometry)
 
 
-def mean_variance_normalization(x):
-    return kiln.ops.mvn(x, across_batch=True)
+def mean_variance_normalization(x, *, axes=None, epsilon=1e-9):
+    if axes is None:
+        return kiln.ops.mvn(x, across_batch=True, eps=epsilon)
+    last = range(-len(axes), 0)
+    rows = np.moveaxis(x, axes, last)
+    y = kiln.ops.mvn(rows.reshape(1, -1, *rows.shape[-len(axes) :]), eps=epsilon)
+    return np.moveaxis(y.reshape(rows.shape), last, axes)
 
 
 def trilu(x, k=0, *, upper=1):

@@ -37,7 +37,7 @@ def test_every_candidate_can_be_passed_as_the_schedule():
 def test_the_spec_of_a_call_compiles_to_a_kernel():
     x = random(2, 3, 50)[..., ::2]
     kernel = kiln.compile(kiln.ops.mvn.spec(x, act="relu"), "cpu")
-    assert "kernel" in kernel.source
+    assert "void kiln_mvn" in kernel.source
     assert_close(kernel(x), mvn(x, act="relu"))
     with pytest.raises(kiln.UserError, match="strides"):
         kernel(x.copy())

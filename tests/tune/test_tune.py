@@ -83,7 +83,7 @@ def test_results_follow_the_published_t4_schema(tuned):
 def test_the_report_stands_alone_and_shows_code_as_text(tuned):
     page = (tuned[0] / "report.html").read_text()
     assert "Time against vector_width" in page
-    assert "kernel void" in page
+    assert "void kiln_f" in page
     assert "&lt;" in page
     assert not any(mark in page for mark in ("<script", "src=", "href=", "url("))
 
