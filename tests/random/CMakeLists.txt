@@ -1,0 +1,18 @@
+find_package(CLI11 REQUIRED)
+find_package(Threads REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(random_programs ${sources})
+set_target_properties(random_programs PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} BUILD_RPATH_USE_ORIGIN ON)
+target_include_directories(random_programs PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(random_programs PRIVATE kiln CLI11::CLI11 fmt::fmt Threads::Threads)
+kiln_warnings(random_programs)
+
+function(random_programs_test device count)
+  add_test(NAME random_programs_${device} COMMAND random_programs --device ${device} --count ${count})
+  set_tests_properties(random_programs_${device} PROPERTIES SKIP_RETURN_CODE 77)
+endfunction()
+random_programs_test(cpu 200)
+random_programs_test(opencl 20)
+random_programs_test(emulated 30)
+random_programs_test(cuda 300)

@@ -1,0 +1,223 @@
+// The kinds of statement in a random program. Each has the structure that one template or one rule of fusion looks for.
+
+#include <fmt/format.h>
+
+#include "tests/random/writer.h"
+
+namespace kiln::random {
+namespace {
+
+Axes sometimes_shuffled(Writer& writer, const Axes& axes) {
+  return writer.choices.one_in(3) ? writer.choices.shuffled(axes) : axes;
+}
+
+void define_decorated(Writer& writer, const Axes& indices, const Value& core) {
+  const Value value = writer.decorated(core, indices);
+  writer.define(sometimes_shuffled(writer, indices), value);
+}
+
+struct Partition {
+  Axes kept;
+  Axes reduced;
+};
+
+/// At least one axis is reduced, and most often it is the last.
+Partition partition(Writer& writer, const Axes& axes) {
+  Partition parts;
+  for (const Axis& axis : axes) (writer.choices.one_in(3) ? parts.reduced : parts.kept).push_back(axis);
+  if (parts.reduced.empty()) {
+    parts.reduced = {parts.kept.back()};
+    parts.kept.pop_back();
+  }
+  return parts;
+}
+
+Head head_of(Writer& writer, const Partition& parts) {
+  const bool is_empty = std::ranges::count(parts.reduced, 0, &Axis::extent) > 0;
+  Head head{declared(parts.reduced), static_cast<double>(points(parts.reduced)), parts.reduced.size() == 1, is_empty};
+  if (writer.choices.one_in(5)) {
+    head.text += " where " + writer.condition(parts.kept + parts.reduced);
+    head.may_be_empty = true;
+  }
+  return head;
+}
+
+/// A view of the subject: axes are reversed, sliced, split in two or merged.
+void write_map(Writer& writer) {
+  Choices& choices = writer.choices;
+  const Tensor x = writer.subject(0);
+  Axes indices;
+  Axes subscripts;
+  for (std::size_t d = 0; d < x.shape.size(); ++d) {
+    const int64_t size = x.shape[d];
+    const int64_t kind = size == 0 || !choices.one_in(3) ? -1 : choices.below(4);
+    const int64_t factor = kind < 1 ? 1 : choices.between(2, 4);
+    const auto add = [&](int64_t extent) { return indices.emplace_back(writer.index(extent)).text; };
+    if (kind == 0) {
+      subscripts.push_back({fmt::format("{} - {}", size - 1, add(size))});
+    } else if (kind == 1) {
+      subscripts.push_back(
+          {fmt::format("{} * {} + {}", factor - 1, add((size - 1) / factor + 1), (size - 1) % factor)});
+    } else if (kind == 2 && size % factor == 0 && indices.size() < 5) {
+      const std::string high = add(size / factor);
+      subscripts.push_back({fmt::format("{} * {} + {}", high, factor, add(factor))});
+    } else if (kind == 3 && d + 1 < x.shape.size() && x.shape[d + 1] > 0) {
+      const std::string merged = add(size * x.shape[++d]);
+      for (const char* op : {"//", "%"}) subscripts.push_back({fmt::format("{} {} {}", merged, op, x.shape[d])});
+    } else {
+      subscripts.push_back({add(size)});
+    }
+  }
+  if (indices.size() < 5 && choices.one_in(6))
+    indices.push_back(writer.index(writer.size(writer.budget() / points(indices))));
+  define_decorated(writer, indices, writer.read(x, subscripts));
+}
+
+void write_reduction(Writer& writer) {
+  const Tensor x = writer.subject(1);
+  const Axes axes = writer.indices_of(x);
+  const Partition parts = partition(writer, axes);
+  const Head head = head_of(writer, parts);
+  const Value term = writer.decorated(writer.read(x, axes), axes);
+  Value result = reduced(writer.choices, head, term);
+  if (writer.choices.one_in(4)) {
+    const Value second = reduced(writer.choices, head, writer.read(x, axes));
+    result = binary(writer.choices, result, second);
+  }
+  define_decorated(writer, parts.kept, result);
+}
+
+/// Statistics of rows, each of which may need the last, and then mostly a result that is spread over the row.
+void write_rows(Writer& writer) {
+  Choices& choices = writer.choices;
+  const Tensor x = writer.subject(1);
+  const Axes axes = writer.indices_of(x);
+  Partition parts = partition(writer, axes);
+  Axes row = parts.kept;  // As the last statement subscripts it.
+  Axes along = axes;      // As the reductions subscript the subject.
+  if (!row.empty() && row[0].extent % 2 == 0 && choices.one_in(4)) {
+    const int64_t members = row[0].extent % 4 == 0 ? 4 : 2;
+    parts.kept[0] = writer.index(row[0].extent / members);
+    parts.reduced.insert(parts.reduced.begin(), writer.index(members));
+    std::ranges::find(along, row[0].text, &Axis::text)->text =
+        fmt::format("{} * {} + {}", parts.kept[0].text, members, parts.reduced[0].text);
+    row[0].text += fmt::format(" // {}", members);
+  }
+  Value term = writer.read(x, along);
+  Value spread = writer.read(x, axes);
+  for (int64_t count = choices.among({1, 1, 2, 2, 3}); count > 0; --count) {
+    const Head head = head_of(writer, parts);
+    Value statistic = reduced(choices, head, term);
+    if (choices.one_in(3)) statistic = writer.decorated(statistic, parts.kept);
+    const Tensor tensor = writer.define(parts.kept, statistic);
+    if (choices.one_in(2)) term = binary(choices, term, writer.read(tensor, parts.kept));
+    spread = binary(choices, spread, writer.read(tensor, row));
+  }
+  if (!choices.one_in(6)) define_decorated(writer, axes, spread);
+}
+
+void write_contraction(Writer& writer) {
+  Choices& choices = writer.choices;
+  const Tensor x = writer.subject(2);
+  const Axes axes = writer.indices_of(x);
+  const Partition parts = partition(writer, axes);
+  const Axes columns = {writer.index(writer.size(std::min<int64_t>(8 * writer.budget() / points(axes), 300)))};
+  const Axes batch = !parts.kept.empty() && choices.one_in(4) ? Axes{parts.kept[0]} : Axes();
+  Value a = writer.read(x, axes);
+  if (choices.one_in(5)) a = writer.decorated(a, axes);
+  const Value b = writer.operand(batch + parts.reduced + columns);
+  const Head head = head_of(writer, parts);
+  const Value result = choices.one_in(5) ? reduced(choices, head, binary(choices, a, b)) : summed(head, product(a, b));
+  define_decorated(writer, parts.kept + columns, result);
+}
+
+/// A sum of products that is being put together, axis by axis.
+struct Window {
+  Axes output;
+  Axes reduced;
+  Axes weights;
+  std::vector<std::string> constraints;
+  double terms = 1;
+};
+
+/// `wide == stride * narrow + dilation * tap - pad`, where the subject's axis is one of the two positions, and the
+/// output has the other or the tap: a convolution, a deconvolution or a weight gradient.
+void slide(Writer& writer, const Axis& axis, int64_t direction, Window& window) {
+  Choices& choices = writer.choices;
+  const int64_t stride = choices.among({1, 1, 2, 2, 3});
+  const int64_t dilation = choices.among({1, 1, 1, 2});
+  const Axis tap = writer.index(choices.among({3, 3, 1, 2, 4, 5}));
+  const int64_t pad = choices.below(tap.extent + 1);
+  const int64_t reach = dilation * (tap.extent - 1) + 1 - 2 * pad + choices.among({0, 0, 1});
+  const int64_t extent = direction == 1 ? (axis.extent - 1) * stride + reach : (axis.extent - reach) / stride + 1;
+  const Axis other = writer.index(std::max<int64_t>(extent, 1));
+  const auto& [wide, narrow] = direction == 1 ? std::pair(other, axis) : std::pair(axis, other);
+  window.constraints.push_back(
+      fmt::format("{} == {} * {} + {} * {} - {}", wide.text, stride, narrow.text, dilation, tap.text, pad));
+  const auto& [kept, summed] = direction == 2 ? std::pair(tap, other) : std::pair(other, tap);
+  window.output.push_back(kept);
+  window.reduced = window.reduced + Axes{axis, summed};
+  window.weights.push_back(summed);
+  window.terms *= static_cast<double>(summed.extent);
+}
+
+void write_window(Writer& writer) {
+  Choices& choices = writer.choices;
+  const Tensor x = writer.subject(1);
+  const Axes axes = writer.indices_of(x);
+  const int64_t direction = choices.among({0, 0, 1, 1, 2});
+  // The reference tries every value of an index that a constraint decides, so long axes do not slide.
+  int64_t room = 16 * writer.budget() / points(axes);
+  Window window;
+  bool mixed = false;
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
+    if (window.constraints.size() < 3 && axis->extent <= room && room >= 6 && axis->extent < 300 &&
+        !choices.one_in(3)) {
+      slide(writer, *axis, direction, window);
+      room /= 6;
+    } else if (choices.one_in(3)) {  // Channels that are mixed, or a weight gradient's batch.
+      window.reduced.push_back(*axis);
+      window.weights.push_back(*axis);
+      window.terms *= static_cast<double>(axis->extent);
+      if (!std::exchange(mixed, true)) {
+        window.weights.push_back(window.output.emplace_back(writer.index(writer.size(std::min<int64_t>(room, 70)))));
+      }
+    } else {
+      window.output.push_back(*axis);
+      if (choices.one_in(2)) window.weights.push_back(*axis);
+    }
+  }
+  for (Axes* list : {&window.output, &window.weights}) std::ranges::reverse(*list);
+  const Value element = writer.read(x, axes);
+  if (window.reduced.empty()) return define_decorated(writer, axes, element);
+  Head head{declared(window.reduced), window.terms, false, true};
+  if (!window.constraints.empty()) head.text += fmt::format(" where {}", fmt::join(window.constraints, " and "));
+  const bool pools = !mixed && choices.one_in(4);
+  define_decorated(
+      writer, window.output,
+      pools ? reduced(choices, head, element) : summed(head, product(element, writer.operand(window.weights))));
+}
+
+void write_call(Writer& writer) {
+  const Tensor x = writer.subject(2);
+  const Value element = writer.read(x, {});
+  const DType type = x.dtype.value_or(DType::f32);
+  const bool is_tame = x.dtype && is_real(type) && element.bound <= 4 && element.exact();
+  const bool is_number = type != DType::boolean && type != DType::u32 && type != DType::u64;
+  if (is_tame) return writer.call("softmax", x, stored(type, {.bound = 1, .error = 1e-5}));
+  if (!is_number) return define_decorated(writer, {}, {"1", 1});
+  writer.call(writer.choices.among({"tril", "triu"}), x, element);
+}
+
+}  // namespace
+
+Case generate(Choices& choices) {
+  Writer writer(choices);
+  for (int64_t count = choices.among({1, 1, 1, 1, 2, 2, 2, 3, 4}); count > 0; --count) {
+    choices.among({write_map, write_map, write_reduction, write_reduction, write_rows, write_rows, write_window,
+                   write_window, write_window, write_contraction, write_contraction, write_call})(writer);
+  }
+  return std::move(writer).finish();
+}
+
+}  // namespace kiln::random

@@ -1,0 +1,147 @@
+#include "tests/random/trial.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+#include <cstring>
+
+namespace kiln::random {
+namespace {
+
+/// Repeated, it is NaN in every real type, so a stray read spoils a result and a missing write shows.
+constexpr std::byte kPoison{0xff};
+constexpr int64_t kFenceBytes = 512;
+
+using Bytes = std::vector<std::byte>;
+
+/// A tensor's storage between two fences, on the host and on a device.
+class Fenced {
+ public:
+  Fenced(const Device& device, TensorType type)
+      : type_(std::move(type)),
+        bytes_(type_.storage_bytes() + 2 * kFenceBytes, kPoison),
+        buffer_(device, std::ssize(bytes_)) {}
+
+  TensorView on_host() const { return {bytes_.data() + origin(), type_.dtype, type_.shape, type_.strides}; }
+  TensorView on_device() const { return {buffer_.at(origin()), type_.dtype, type_.shape, type_.strides}; }
+  void upload(const Stream& stream) const { stream.write(buffer_, bytes_.data(), buffer_.size()); }
+
+  /// Fetches the device's copy, and says whether it is as it was, apart from its elements if those may be `written`.
+  bool download(const Stream& stream, bool written) {
+    Fenced before = *this;
+    stream.read(bytes_.data(), buffer_, buffer_.size());
+    if (written) copy_elements(before.on_host(), on_host());
+    return before.bytes_ == bytes_;
+  }
+
+ private:
+  int64_t origin() const { return kFenceBytes + type_.origin_bytes(); }
+
+  TensorType type_;
+  Bytes bytes_;
+  Buffer buffer_;
+};
+
+TensorView view_of(const std::vector<double>& values, const TensorType& type) {
+  return {values.data(), DType::f64, type.shape};
+}
+
+/// Whole numbers. Few are large, so that the largest of a long row is not always the bound.
+std::vector<double> random_values(const TensorType& type, double bound, std::mt19937_64& engine) {
+  const bool has_sign = type.dtype != DType::boolean && !is_unsigned(type.dtype);
+  std::vector<double> values(type.elements());
+  for (double& value : values) {
+    const std::uint64_t bits = engine();
+    const auto limit = static_cast<std::uint64_t>(bits % 64 == 0 ? bound : std::min(bound, 3.0));
+    value = static_cast<double>((bits >> 8U) % (limit + 1));
+    if (has_sign && (bits & 128U) != 0) value = -value;
+  }
+  return values;
+}
+
+std::string compare(const TensorInfo& output, const TensorView& result, std::vector<double> expected, double error) {
+  const TensorType& type = output.type;
+  std::vector<double> actual(expected.size());
+  copy_elements(view_of(actual, type), result);
+  if (error == 0) {
+    const HostTensor rounded(TensorType::dense(type.dtype, type.shape), view_of(expected, type));
+    copy_elements(view_of(expected, type), rounded.view());
+  }
+  const auto is_wrong = [&](std::size_t i) {
+    const double allowed = error == 0 ? 0 : error + 2 * precision_of(type.dtype) * std::abs(expected[i]) + 0x1p-24;
+    return !(std::abs(actual[i] - expected[i]) <= allowed);
+  };
+  std::vector<std::size_t> wrong;
+  for (std::size_t i = 0; i < actual.size(); ++i) {
+    if (is_wrong(i)) wrong.push_back(i);
+  }
+  if (wrong.empty()) return "";
+  return fmt::format("wrong values: element {} of {} is {}, not {} within {}; {} of {} differ", wrong[0], output.name,
+                     actual[wrong[0]], expected[wrong[0]], error, wrong.size(), actual.size());
+}
+
+/// A request for `offer`'s template with one knob forced, for another vector width, or for the fallback.
+Schedule unlikely_request(Choices& choices, const Schedule& offer) {
+  const int64_t kind = choices.below(8);
+  if (kind == 7) return {.template_name = "map"};
+  if (kind < 3) return {.knobs = {{"vector_width", choices.among({1, 2, 4, 8, 16})}}};
+  const std::string knob = std::next(offer.knobs.begin(), choices.below(std::ssize(offer.knobs)))->first;
+  return {offer.template_name,
+          {{knob, knob == "threads" ? choices.among({32, 64, 96, 8}) : choices.among({2, 3, 4, 8})}}};
+}
+
+}  // namespace
+
+void choose_schedules(Choices& choices, Spec& spec, const Device& device) {
+  std::vector<std::vector<Schedule>> offers = candidate_schedules(spec, device);
+  if (choices.one_in(2)) {
+    Spec forced = spec;
+    for (const auto& own : offers) forced.group_schedules.push_back(unlikely_request(choices, choices.among(own)));
+    try {
+      offers = candidate_schedules(forced, device);
+    } catch (const UserError&) {  // NOLINT(bugprone-empty-catch): a template may refuse, and then the offers stand.
+    }
+  }
+  for (const auto& own : offers) spec.group_schedules.push_back(choices.one_in(3) ? own.front() : choices.among(own));
+}
+
+std::string find_difference(const Case& tested, const Device& device) {
+  const Kernel kernel = compile(tested.spec, device, {.cache = false});
+  const Stream stream = device.new_stream();
+  std::mt19937_64 engine(1);  // NOLINT(cert-msc32-c, cert-msc51-cpp): a failure must repeat.
+  std::vector<Fenced> tensors;
+  std::vector<TensorView> on_host;
+  std::vector<TensorView> inputs;
+  std::vector<TensorView> outputs;
+  for (const TensorInfo& input : kernel.inputs()) {
+    const Fenced& tensor = tensors.emplace_back(device, input.type);
+    const std::vector<double> values = random_values(input.type, tested.values.at(input.name).bound, engine);
+    copy_elements(on_host.emplace_back(tensor.on_host()), view_of(values, input.type));
+    inputs.push_back(tensor.on_device());
+  }
+  const std::vector<std::vector<double>> expected = reference(tested.spec, on_host);
+  std::vector<std::size_t> written;
+  for (const TensorInfo& output : kernel.outputs()) {
+    if (output.same_as < 0) tensors.emplace_back(device, output.type);
+    outputs.push_back(
+        tensors[written.emplace_back(output.same_as < 0 ? tensors.size() - 1 : output.same_as)].on_device());
+  }
+  written.push_back(tensors.size());
+  tensors.emplace_back(device, TensorType::dense(DType::u8, {kernel.workspace_bytes()}));
+
+  for (const Fenced& tensor : tensors) tensor.upload(stream);
+  kernel.launch(stream, inputs, outputs, tensors.back().on_device().origin());
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    if (tensors[i].download(stream, std::ranges::count(written, i) > 0)) continue;
+    return fmt::format("stray write: argument {} of {}, the last being the workspace", i, tensors.size());
+  }
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const TensorInfo& output = kernel.outputs()[i];
+    const double error = tested.values.at(output.name).error;
+    if (std::string fault = compare(output, tensors[written[i]].on_host(), expected[i], error); !fault.empty())
+      return fault;
+  }
+  return "";
+}
+
+}  // namespace kiln::random

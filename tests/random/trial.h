@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+
+#include "kiln/kiln.hpp"
+#include "tests/random/writer.h"
+
+namespace kiln::random {
+
+/// Gives each group one of the schedules that the templates offer, often with a knob forced to an unlikely value.
+void choose_schedules(Choices& choices, Spec& spec, const Device& device);
+
+/// Runs a program on tensors that are poisoned and fenced, and compares every byte of them with what the reference
+/// says. It returns the first difference, or nothing.
+std::string find_difference(const Case& tested, const Device& device);
+
+}  // namespace kiln::random
