@@ -89,7 +89,9 @@ def compare_pace(device: str, shape: list[int]) -> None:
     ]
     # A comment makes each text new to the driver's cache.
     theirs = sum(kernel_tuner_seconds([f"{source}// again\n" for source in group], shape) for group in sources)
-    print(f"Kernel Tuner: {count} in {theirs:.1f} s, {count / theirs:.1f} a second; kiln's pace is {theirs / ours:.2f}x")
+    print(
+        f"Kernel Tuner: {count} in {theirs:.1f} s, {count / theirs:.1f} a second; kiln's pace is {theirs / ours:.2f}x"
+    )
 
 
 def main() -> None:

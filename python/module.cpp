@@ -1,7 +1,6 @@
 // kiln._core: the C++ API as Python sees it. The package around it adds keyword arguments and allocates outputs.
 
 #include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -9,6 +8,8 @@
 #include <nanobind/stl/vector.h>
 
 #include "kiln/kiln.hpp"
+#include "python/arrays.h"
+#include "python/torch_call.h"
 #include "python/tuning.h"
 
 namespace nb = nanobind;
@@ -16,34 +17,19 @@ namespace nb = nanobind;
 namespace kiln::python {
 namespace {
 
-using Input = nb::ndarray<nb::ro>;
-using Output = nb::ndarray<>;
-using Inputs = std::vector<std::optional<Input>>;
-using Outputs = std::vector<Output>;
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+using NativeStream = std::optional<std::uintptr_t>;
 
-template <class Array>
-TensorView view_of(const Array& array) {
-  return nb::dlpack::dltensor{.data = const_cast<void*>(array.data()),
-                              .device = {array.device_type(), array.device_id()},
-                              .ndim = static_cast<std::int32_t>(array.ndim()),
-                              .dtype = array.dtype(),
-                              .shape = const_cast<std::int64_t*>(array.shape_ptr()),
-                              .strides = const_cast<std::int64_t*>(array.stride_ptr())};
-}
-
-TensorView view_of(const std::optional<Input>& array) { return array ? view_of(*array) : TensorView(); }
-
-template <class Array>
-std::vector<TensorView> views_of(const std::vector<Array>& arrays) {
-  std::vector<TensorView> views;
-  views.reserve(arrays.size());
-  for (const Array& array : arrays) views.push_back(view_of(array));
-  return views;
-}
-
-Stream stream_of(const Device& device, std::optional<std::uintptr_t> native) {
-  return native ? device.wrap_stream(reinterpret_cast<void*>(*native)) : device.stream();
+/// Calls `work` with a stream and the views of the arrays, without the GIL. If the caller has no stream, it is kiln's
+/// own, and the work is waited for.
+void on_stream(const Device& device, NativeStream native, const nb::list& inputs, const nb::list& outputs,
+               const auto& work) {
+  const Lent read(inputs);
+  const Lent written(outputs, Lent::Access::write);
+  const nb::gil_scoped_release released;
+  const Stream stream = native ? device.wrap_stream(reinterpret_cast<void*>(*native)) : device.stream();
+  work(stream, read, written);
+  if (!native) stream.synchronize();
 }
 
 void bind_specs(nb::module_& module) {
@@ -76,7 +62,7 @@ void bind_specs(nb::module_& module) {
 
 void bind_devices(nb::module_& module) {
   nb::class_<Device>(module, "Device")
-      .def_static("open", &Device::open)
+      .def_static("open", &Device::open, WithoutGil())
       .def_static("best", &Device::best)
       .def_prop_ro("id", [](const Device& device) { return device.info().id; })
       .def_prop_ro("name", [](const Device& device) { return device.info().name; });
@@ -87,10 +73,22 @@ void bind_devices(nb::module_& module) {
   });
 }
 
-void launch(const Kernel& kernel, std::optional<std::uintptr_t> stream, const Inputs& inputs, const Outputs& outputs,
-            const std::optional<Output>& workspace) {
-  kernel.launch(stream_of(kernel.device(), stream), views_of(inputs), views_of(outputs),
-                workspace ? view_of(*workspace).origin() : MemoryView());
+void launch_kernel(const Kernel& kernel, NativeStream native, const nb::list& inputs,
+                   const nb::list& outputs_and_workspace) {
+  on_stream(kernel.device(), native, inputs, outputs_and_workspace,
+            [&](const Stream& stream, Tensors read, Tensors written) {
+              kernel.launch(stream, read, written.first(written.size() - 1), written.back().origin());
+            });
+}
+
+void launch_from_host(const Kernel& kernel, const nb::list& inputs, const nb::list& outputs) {
+  on_stream(kernel.device(), std::nullopt, inputs, outputs,
+            [&](const Stream&, Tensors read, Tensors written) { run_from_host(kernel, read, written); });
+}
+
+void launch_op(const Op& op, const Device& device, NativeStream native, const nb::list& inputs,
+               const nb::list& outputs) {
+  on_stream(device, native, inputs, outputs, op);
 }
 
 void bind_kernels(nb::module_& module) {
@@ -99,14 +97,8 @@ void bind_kernels(nb::module_& module) {
       .def_prop_ro("outputs", [](const Kernel& kernel) { return kernel.outputs(); })
       .def_prop_ro("source", &Kernel::source)
       .def_prop_ro("workspace_bytes", &Kernel::workspace_bytes)
-      .def("launch", &launch, nb::arg("stream").none(), nb::arg("inputs"), nb::arg("outputs"),
-           nb::arg("workspace").none(), WithoutGil())
-      .def(
-          "run_from_host",
-          [](const Kernel& kernel, const Inputs& inputs, const Outputs& outputs) {
-            run_from_host(kernel, views_of(inputs), views_of(outputs));
-          },
-          WithoutGil())
+      .def("launch", &launch_kernel)
+      .def("run_from_host", &launch_from_host)
       .def("time", &time_call, WithoutGil());
   module.def("compile", [](const Spec& spec, const Device& device) { return compile(spec, device); }, WithoutGil());
   module.def("candidate_schedules", &candidate_schedules, WithoutGil());
@@ -115,22 +107,18 @@ void bind_kernels(nb::module_& module) {
 void bind_ops(nb::module_& module) {
   nb::class_<Op>(module, "Op")
       .def(nb::init<Spec>())
-      .def("infer_outputs", [](const Op& op, const Inputs& inputs) { return op.infer_outputs(views_of(inputs)); })
-      .def("specialize",
-           [](const Op& op, const Device& device, const Inputs& inputs, const Outputs& outputs) {
-             return op.specialize(device, views_of(inputs), views_of(outputs));
-           })
-      .def(
-          "launch",
-          [](const Op& op, const Device& device, std::optional<std::uintptr_t> stream, const Inputs& inputs,
-             const Outputs& outputs) { op(stream_of(device, stream), views_of(inputs), views_of(outputs)); },
-          nb::arg("device"), nb::arg("stream").none(), nb::arg("inputs"), nb::arg("outputs"), WithoutGil());
+      .def_prop_ro("signature", &Op::signature)
+      .def("infer_outputs", [](const Op& op, const nb::list& inputs) { return op.infer_outputs(Lent(inputs)); })
+      .def("specialize", [](const Op& op, const Device& device, const nb::list& inputs,
+                            const nb::list& outputs) { return op.specialize(device, Lent(inputs), Lent(outputs)); })
+      .def("launch", &launch_op);
 }
 
 }  // namespace
 }  // namespace kiln::python
 
 NB_MODULE(_core, module) {
+  nb::set_leak_warnings(false);  // PyTorch keeps its custom operators, and so their bindings, past the end.
   const nb::exception<kiln::Error> error(module, "Error", PyExc_RuntimeError);
   const nb::exception<kiln::UserError> user_error(module, "UserError",
                                                   nb::make_tuple(error, nb::handle(PyExc_ValueError)));
@@ -139,5 +127,6 @@ NB_MODULE(_core, module) {
   kiln::python::bind_devices(module);
   kiln::python::bind_kernels(module);
   kiln::python::bind_ops(module);
+  kiln::python::bind_torch_call(module);
   kiln::python::bind_tuning(module);
 }

@@ -1,12 +1,13 @@
 """Specs, and the kernels that they compile to."""
 
 import json
+import math
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kiln import _core
-from kiln._arrays import Array, Place, as_list, lend, open_device, result_of
+from kiln._arrays import LIBRARIES, Array, first_of, given_outputs, lend, open_device, result_of
 
 Spec = Mapping[str, Any] | str | os.PathLike[str]
 """What a spec file holds, or that file's path."""
@@ -17,9 +18,22 @@ Schedule = Mapping[str, int | str]
 Schedules = Schedule | Sequence[Schedule]
 """One for all the fused groups of a program, or one for each."""
 
+PARAMETER_KINDS = 'a parameter is a number, a list, or kiln source such as "v => 2 * v"'
 
-def to_json(value: Any) -> str:
-    return json.dumps(value, default=lambda scalar: scalar.tolist())  # NumPy's scalars and arrays
+
+def plain(value: Any) -> Any:
+    """The same, in the types that JSON has."""
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    if hasattr(value, "tolist"):  # NumPy's scalars and arrays
+        return plain(value.tolist())
+    if isinstance(value, str | int | float | None):
+        return value
+    raise _core.UserError(f"{PARAMETER_KINDS}, not {value!r}")
 
 
 def native_schedule(schedule: Schedule) -> _core.Schedule:
@@ -31,8 +45,14 @@ def plain_schedule(schedule: _core.Schedule) -> Schedule:
     return {"template": schedule.template, **schedule.knobs}
 
 
+def plain_candidates(spec: _core.Spec, device: _core.Device) -> list[list[Schedule]]:
+    return [[plain_schedule(schedule) for schedule in group] for group in _core.candidate_schedules(spec, device)]
+
+
 def native_specs(spec: Spec) -> list[_core.Spec]:
-    return [_core.Spec.parse(to_json(spec))] if isinstance(spec, Mapping) else _core.Spec.load_list(os.fspath(spec))
+    if isinstance(spec, Mapping):
+        return [_core.Spec.parse(json.dumps(plain(spec)))]
+    return _core.Spec.load_list(os.fspath(spec))
 
 
 def native_spec(spec: Spec, schedule: Schedules | None = None) -> _core.Spec:
@@ -66,14 +86,21 @@ class Kernel:
 
         Arrays on the host may have any layout if the kernel is for another device: they are copied there and back.
         """
-        place = Place([*inputs, *as_list(out)])
-        outputs = as_list(out) or place.allocate(self._native.outputs)
-        if place.device.id == "cpu" != self._native.device.id:
+        return result_of(self.run(inputs, given_outputs(out)))
+
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Sequence[Array]:
+        """As a call, with sequences. With no outputs given, it allocates them."""
+        first = first_of(inputs, outputs)
+        library = LIBRARIES[type(first)]
+        device, stream = library.place(first)
+        outputs = outputs or library.allocate(first, self._native.outputs)
+        if device.id == "cpu" != self._native.device.id:
             self._native.run_from_host(lend(inputs), lend(outputs))
         else:
-            workspace = place.workspace(self._native.workspace_bytes)
-            self._native.launch(place.stream, lend(inputs), lend(outputs), *lend([workspace]))
-        return result_of(outputs)
+            size = self._native.workspace_bytes
+            workspace = library.empty(first, "u8", [size], [1]) if size else None
+            self._native.launch(stream, lend(inputs), lend([*outputs, workspace]))
+        return outputs
 
     def time(self) -> float:
         """The median seconds of one call on random data, with cold caches."""
@@ -95,5 +122,4 @@ def compile(
 
 def candidates(spec: Spec, device: str | None = None) -> list[list[Schedule]]:
     """For each fused group, the complete schedules that keep what the spec fixes, the default first."""
-    groups = _core.candidate_schedules(native_spec(spec), native_device(device))
-    return [[plain_schedule(schedule) for schedule in group] for group in groups]
+    return plain_candidates(native_spec(spec), native_device(device))

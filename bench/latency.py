@@ -1,0 +1,57 @@
+"""The host's time for one small call from Python, and for compiling it, beside PyTorch's, Triton's and NVRTC's."""
+
+import statistics
+import time
+from collections.abc import Callable
+from importlib import import_module
+from itertools import count
+
+import torch
+
+import kiln
+
+SIZE = 1024
+AXPB = kiln.define("def axpb(x: T[N]; b = 1) -> (y: T[N]) { y[i] = 2 * x[i] + b }")
+NOVEL = count(time.time_ns() // 1000 % 8_000_000)  # Constants that no cache has seen.
+
+
+def report(name: str, work: Callable[[], object], batch: int = 200, rounds: int = 51) -> None:
+    work()
+    times = []
+    for _ in range(rounds):
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(batch):
+            work()
+        times.append((time.perf_counter() - start) / batch)
+    print(f"{name:36}{1e6 * statistics.median(times):10.2f} us")
+
+
+def report_cuda_peers(x: torch.Tensor, y: torch.Tensor) -> None:
+    cupy = import_module("cupy")
+    kernel = import_module("triton_kernel").axpb
+    report("Triton, a call", lambda: kernel[(1,)](x, y))
+
+    def compile_by_nvrtc() -> None:
+        body = f"int i = threadIdx.x; y[i] = 2 * x[i] + {next(NOVEL)};"
+        source = f'extern "C" __global__ void axpb(const float* x, float* y) {{ {body} }}'
+        cupy.RawKernel(source, "axpb")((1,), (SIZE,), (x.data_ptr(), y.data_ptr()))
+
+    report("NVRTC through CuPy, compile and call", compile_by_nvrtc, batch=1, rounds=11)
+
+
+def main() -> None:
+    x = torch.ones(SIZE, device="cuda" if torch.cuda.is_available() else "cpu")
+    y = torch.empty_like(x)
+    report("kiln, a call with out=", lambda: AXPB(x, out=y))
+    report("kiln, with a parameter too", lambda: AXPB(x, out=y, b=2))
+    report("kiln, allocating", lambda: AXPB(x))
+    report("PyTorch, a call with out=", lambda: torch.mul(x, 2, out=y))
+    report("kiln, compile and call", lambda: AXPB(x, out=y, b=next(NOVEL)), batch=1, rounds=11)
+    if x.is_cuda:
+        report_cuda_peers(x, y)
+
+
+if __name__ == "__main__":
+    main()
