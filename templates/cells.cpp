@@ -186,12 +186,15 @@ bool Cells::align() {
   if (target_.unaligned_vectors || !along_lanes_) return true;
   ir::Substitution starts;
   AxisTiling* vector = nullptr;
-  std::vector<Variable> unrolled;
+  std::vector<Variable> inner;  // Those that vary while a cell's place along the lanes is fixed.
   for (AxisTiling* tiled : all()) {
     for (const Variable& merged : tiled->axis.variables) starts.emplace_back(merged, 0);
     starts.back().second = Index(tiled->axis.variable()) * tiled->cell_size();
     if (tiled->axis.variable() == along_lanes_) vector = tiled;
-    if (tiled->cell_size() > 1) unrolled.push_back(tiled->axis.variable());
+    if (tiled->cell_size() > 1) inner.push_back(tiled->axis.variable());
+  }
+  for (const AxisTiling& tiled : reduced_) {
+    if (!lanes_reduce_) inner.push_back(tiled.axis.variable());
   }
   if (lead_.position.coefficient(*along_lanes_) != 1) return true;
   const int width = std::min(vector->lanes * vector->phases & -(vector->lanes * vector->phases),
@@ -203,8 +206,7 @@ bool Cells::align() {
   const Index skew = start % width;
   if (skew == 0) return true;
   // A skew that differs within the cell would pull its rows apart, and one on phases would mix them.
-  if (vector->phases > 1 ||
-      std::ranges::any_of(unrolled, [&](const Variable& variable) { return skew.uses(variable); }))
+  if (vector->phases > 1 || std::ranges::any_of(inner, [&](const Variable& variable) { return skew.uses(variable); }))
     return false;
   vector->skew = skew;
   return true;

@@ -28,6 +28,7 @@ struct Options {
   int max_failures = 10;
   std::string out = ".";
   bool print = false;
+  bool dry = false;
 };
 
 struct Outcome {
@@ -40,15 +41,19 @@ struct Outcome {
 };
 
 /// The schedules have a stream of choices of their own, which stays put while the program shrinks.
-Outcome attempt(Choices choices, std::uint64_t seed, const Device& device, bool print = false) {
+Outcome attempt(Choices choices, std::uint64_t seed, const Device& device, const Options& options) {
   Outcome outcome{.tested = generate(choices), .choices = choices.made()};
   try {
-    if (print) fmt::print("{}", outcome.tested.spec.source);
+    if (options.print) fmt::print("{}", outcome.tested.spec.source);
     Choices for_schedules(~seed);
     choose_schedules(for_schedules, outcome.tested.spec, device);
-    if (print) fmt::print("{}\n", outcome.tested.spec.json());
+    if (options.print) fmt::print("{}\n", outcome.tested.spec.json());
     std::fflush(stdout);
-    outcome.fault = find_difference(outcome.tested, device);
+    if (options.dry) {
+      export_bundle(outcome.tested.spec, device);
+    } else {
+      outcome.fault = find_difference(outcome.tested, device);
+    }
   } catch (const std::exception& error) {
     outcome.fault = error.what();
   }
@@ -56,14 +61,15 @@ Outcome attempt(Choices choices, std::uint64_t seed, const Device& device, bool 
 }
 
 /// Deletes runs of choices, zeroes them, and halves single ones, for as long as the fault stays and `tries` last.
-Outcome shrink(Outcome smallest, std::uint64_t seed, const Device& device, int tries) {
+Outcome shrink(Outcome smallest, std::uint64_t seed, const Device& device, const Options& options) {
+  int tries = options.shrink;
   const auto improves = [&](const std::vector<int64_t>& script) {
     Choices preview(script);
     const std::size_t length = generate(preview).spec.json().size();
     Spec current = smallest.tested.spec;
     current.group_schedules.clear();
     if (length >= current.json().size() || tries-- <= 0) return false;
-    Outcome outcome = attempt(Choices(script), seed, device);
+    Outcome outcome = attempt(Choices(script), seed, device, options);
     if (outcome.fault.empty() || outcome.kind() != smallest.kind()) return false;
     smallest = std::move(outcome);
     return true;
@@ -118,9 +124,9 @@ class Campaign {
       const std::uint64_t seed = options_.seed + number;
       *fmt::format_to(last_words.data(), "seed {} crashed\n", seed) = 0;
       const double begun = elapsed();
-      const Outcome outcome = attempt(Choices(seed), seed, device_, options_.print);
+      const Outcome outcome = attempt(Choices(seed), seed, device_, options_);
       const double seconds = elapsed() - begun;
-      if (!outcome.fault.empty()) report(shrink(outcome, seed, device_, options_.shrink), seed);
+      if (!outcome.fault.empty()) report(shrink(outcome, seed, device_, options_), seed);
       const std::lock_guard lock(mutex_);
       ++finished_;
       slowest_ = std::max(slowest_, {seconds, seed});
@@ -163,6 +169,7 @@ int main(int argc, char** argv) {
   app.add_option("--max-failures", options.max_failures, "Stop after this many");
   app.add_option("--out", options.out, "The folder for the specs that fail")->check(CLI::ExistingDirectory);
   app.add_flag("--print", options.print, "Print each program before it runs");
+  app.add_flag("--dry", options.dry, "Only generate the code: no driver compiles or runs it");
   CLI11_PARSE(app, argc, argv);
   try {
     return kiln::random::Campaign(options, kiln::Device::open(options.device)).run() ? 0 : 1;
