@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
+#include "compiler/dimension_order.h"
 #include "compiler/pipeline.h"
 #include "support/digest.h"
 #include "support/error.h"
@@ -21,14 +21,6 @@ std::string name_of(const Target& target) {
   constexpr std::array kBackends = {"opencl", "ptx", "host"};
   const std::string kind = target.backend != Backend::opencl ? target.architecture : target.is_simt() ? "gpu" : "cpu";
   return fmt::format("{} {}", kBackends[static_cast<int>(target.backend)], kind);
-}
-
-/// The dimensions, outermost first.
-std::vector<int> order_of(const TensorType& type) {
-  std::vector<int> order(type.shape.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, {}, [&](int d) { return std::pair(-std::abs(type.strides[d]), d); });
-  return order;
 }
 
 LockEntry subject_of(const Spec& spec, const ir::Program& program, const Target& target, const std::string& device) {

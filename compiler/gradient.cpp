@@ -10,8 +10,8 @@ namespace kiln::compiler {
 
 ir::Program bind_gradient(language::Request request, const std::vector<std::string>& inputs) {
   const language::Signature forward = language::signature(request.source, request.file_name, request.op);
-  std::map<std::string, language::TensorRequest> own;
-  const auto set_aside = [&](const std::string& tensor) -> const language::TensorRequest& {
+  std::map<std::string, TensorSpec> own;
+  const auto set_aside = [&](const std::string& tensor) -> const TensorSpec& {
     const std::string name = passes::gradient_name(tensor);
     const bool is_input = std::ranges::count(forward.inputs, name, &language::Signature::Input::name) > 0;
     if (!is_input) own.insert(request.tensors.extract(name));
@@ -20,8 +20,8 @@ ir::Program bind_gradient(language::Request request, const std::vector<std::stri
   for (const std::string& input : inputs) set_aside(input);
   for (const std::string& output : forward.outputs) {
     // The output is never stored, so it has no layout. Its gradient tells what its declaration leaves open.
-    const language::TensorRequest& seed = set_aside(output);
-    language::TensorRequest& given = request.tensors[output];
+    const TensorSpec& seed = set_aside(output);
+    TensorSpec& given = request.tensors[output];
     given = {.dtype = given.dtype ? given.dtype : seed.dtype, .shape = given.shape ? given.shape : seed.shape};
   }
 

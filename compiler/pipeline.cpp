@@ -55,11 +55,8 @@ namespace {
 
 language::Request request_of(const Spec& spec) {
   if (!spec.dynamic.empty()) refuse("this version of kiln has no run-time sizes: remove `dynamic` from the spec");
-  language::Request request{.source = spec.source, .file_name = spec.file_name, .op = spec.op};
+  language::Request request{.source = spec.source, .file_name = spec.file_name, .op = spec.op, .tensors = spec.tensors};
   for (const auto& [name, value] : spec.params) request.params[name] = value.source();
-  for (const auto& [name, tensor] : spec.tensors) {
-    request.tensors[name] = {tensor.dtype, tensor.shape, tensor.order, tensor.strides, tensor.offset, tensor.same_as};
-  }
   return request;
 }
 

@@ -26,6 +26,8 @@ constexpr Architecture kArchitectures[] = {
     {"sm_90", 91, 89, 132, 2048, 227},
 };
 
+static_assert(kArchitectures[0].capability == kOldestCapability);
+
 Target target_of(const Architecture& architecture) {
   Target target = opencl_gpu_target();
   target.backend = Backend::ptx;

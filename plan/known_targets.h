@@ -7,6 +7,9 @@
 /// Targets that need no device. A driver starts from one of these and fills in what its device reports.
 namespace kiln {
 
+/// Of the NVIDIA GPUs that kiln compiles for, times ten.
+inline constexpr int kOldestCapability = 70;
+
 /// The leading NVIDIA GPU of an architecture, such as "sm_90a".
 Target ptx_target(std::string_view architecture);
 /// The best architecture whose code runs on this compute capability, times ten.

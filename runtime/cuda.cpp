@@ -21,15 +21,16 @@ DeviceInfo info_of(int index) {
   std::array<char, 256> name{};
   check(api().DeviceGetName(name.data(), name.size() - 1, device), "describe a device");
   const int version = get("give its version", api().DriverGetVersion);
-  return {.id = fmt::format("cuda:{}", index),
-          .kind = DeviceKind::cuda,
-          .index = index,
-          .name = name.data(),
-          .driver = fmt::format("CUDA {}.{} ({})", version / 1000, version % 1000 / 10, api().library.file_name()),
-          .architecture = ptx_target(capability(device)).architecture,
-          .is_gpu = true,
-          .processors = attribute(device, kDeviceProcessors),
-          .memory_bytes = static_cast<std::int64_t>(get("describe a device", api().DeviceTotalMem, device))};
+  return {
+      .id = fmt::format("cuda:{}", index),
+      .kind = DeviceKind::cuda,
+      .index = index,
+      .name = name.data(),
+      .driver = fmt::format("CUDA {}.{} ({})", version / 1000, version % 1000 / 10, api().library.file_name()),
+      .architecture = capability(device) >= kOldestCapability ? ptx_target(capability(device)).architecture : "too old",
+      .is_gpu = true,
+      .processors = attribute(device, kDeviceProcessors),
+      .memory_bytes = static_cast<std::int64_t>(get("describe a device", api().DeviceTotalMem, device))};
 }
 
 /// Memory that the launches captured from one stream share, for as long as their graph lives.

@@ -106,7 +106,11 @@ Device Device::best() {
   }
   for (const Family& family : kFamilies) {
     for (const DeviceInfo& device : family.inventory().devices) {
-      if (device.is_gpu) return open(device.id);
+      try {
+        if (device.is_gpu) return open(device.id);
+      } catch (const UserError&) {
+        continue;  // It is too old.
+      }
     }
   }
   return open("cpu");

@@ -152,13 +152,14 @@ DeviceInfo info_of(cl_device_id device) {
   const Api& cl = api();
   const auto index = static_cast<int>(std::ranges::find(all_devices(), device) - all_devices().begin());
   auto* const platform = query<cl_platform_id>(cl.GetDeviceInfo, device, CL_DEVICE_PLATFORM);
+  const auto types = query<cl_device_type>(cl.GetDeviceInfo, device, CL_DEVICE_TYPE);  // A simulator claims them all.
   return {.id = fmt::format("opencl:{}", index),
           .kind = DeviceKind::opencl,
           .index = index,
           .name = query_text(cl.GetDeviceInfo, device, CL_DEVICE_NAME),
           .driver = fmt::format("{} {}", query_text(cl.GetPlatformInfo, platform, CL_PLATFORM_NAME),
                                 query_text(cl.GetDeviceInfo, device, CL_DRIVER_VERSION)),
-          .is_gpu = (query<cl_device_type>(cl.GetDeviceInfo, device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) == 0,
+          .is_gpu = (types & CL_DEVICE_TYPE_GPU) != 0 && (types & CL_DEVICE_TYPE_CPU) == 0,
           .processors = query<cl_int>(cl.GetDeviceInfo, device, CL_DEVICE_MAX_COMPUTE_UNITS),
           .memory_bytes = query<cl_long>(cl.GetDeviceInfo, device, CL_DEVICE_GLOBAL_MEM_SIZE)};
 }

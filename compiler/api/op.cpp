@@ -2,9 +2,8 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
-#include <numeric>
 
+#include "compiler/dimension_order.h"
 #include "runtime/loaded_plan.h"
 #include "runtime/views.h"
 #include "support/arithmetic.h"
@@ -14,6 +13,7 @@
 namespace kiln {
 namespace {
 
+using compiler::order_of;
 using runtime::Footprint;
 using runtime::kMaxArguments;
 using runtime::Place;
@@ -111,15 +111,6 @@ class Call {
   std::array<Destination, kMaxArguments> destinations_;
   std::size_t outputs_ = 0;
 };
-
-/// The dimensions of a tensor, outermost first.
-std::vector<int> order_of(const TensorType& type) {
-  std::vector<int> order(type.shape.size());
-  std::iota(order.begin(), order.end(), 0);
-  if (std::ranges::count(type.strides, 0) > 0) return order;
-  std::ranges::sort(order, {}, [&](int d) { return std::pair(-std::abs(type.strides[d]), d); });
-  return order;
-}
 
 /// What runs for one kind of call.
 struct Prepared {

@@ -24,7 +24,7 @@ void check_names(const Entries& given, const std::vector<std::string>& known, st
   }
 }
 
-Tensor add_input(const std::string& name, const TensorRequest& request, ir::Program& program) {
+Tensor add_input(const std::string& name, const TensorSpec& request, ir::Program& program) {
   if (!request.dtype || !request.shape) refuse("the input {} needs a {}", name, request.dtype ? "shape" : "dtype");
   const auto id = static_cast<ir::TensorId>(program.tensors.size());
   program.tensors.push_back({name, ir::Role::input, {*request.dtype, *request.shape}});
@@ -54,7 +54,7 @@ ir::Program bind(const Request& request) {
   }
   for (const syntax::TensorDeclaration& output : def.outputs) {
     const auto given = request.tensors.find(std::string(output.name.text()));
-    invocation.outputs.emplace(output.name.text(), given == request.tensors.end() ? TensorRequest() : given->second);
+    invocation.outputs.emplace(output.name.text(), given == request.tensors.end() ? TensorSpec() : given->second);
   }
   for (const auto& [name, text] : request.params) {
     const syntax::Node& value = parse_expression({fmt::format("<parameter {}>", name), text}, user);

@@ -1,32 +1,20 @@
 #pragma once
 
 #include <map>
-#include <optional>
 #include <string>
-#include <vector>
 
 #include "ir/program.h"
+#include "kiln/spec.hpp"
 
 namespace kiln::language {
 
-/// What the caller says about one tensor. An input needs `dtype` and `shape`; an output's are inferred, and checked if
-/// given. The layout is row-major unless `order` or `strides` is given.
-struct TensorRequest {
-  std::optional<DType> dtype;
-  std::optional<std::vector<int64_t>> shape;
-  std::optional<std::vector<int>> order;
-  std::optional<std::vector<int64_t>> strides;
-  int64_t offset = 0;
-  std::string same_as;
-};
-
 /// One specialization of a `def`.
 struct Request {
-  std::string source;                            ///< May be empty. The library is always in scope behind it.
-  std::string file_name;                         ///< For messages.
-  std::string op;                                ///< Empty for the last `def` of `source`.
-  std::map<std::string, std::string> params;     ///< Each as kiln source: `2`, `[2, 1]`, `relu`, `v => v * v`.
-  std::map<std::string, TensorRequest> tensors;  ///< An optional input that is not here is absent.
+  std::string source;                         ///< May be empty. The library is always in scope behind it.
+  std::string file_name;                      ///< For messages.
+  std::string op;                             ///< Empty for the last `def` of `source`.
+  std::map<std::string, std::string> params;  ///< Each as kiln source: `2`, `[2, 1]`, `relu`, `v => v * v`.
+  std::map<std::string, TensorSpec> tensors;  ///< An optional input that is not here is absent.
   /// Whether the program will be differentiated. The derivatives that `fn`s state are then marked by `with_slope`.
   bool mark_slopes = false;
 };

@@ -15,7 +15,7 @@ struct Invocation {
   std::map<std::string_view, Tensor> inputs;  ///< An absent one is left out.
   std::map<std::string_view, Value> parameters;
   /// Types and shapes of outputs, for the names in their declarations that nothing else defines.
-  std::map<std::string_view, TensorRequest> outputs;
+  std::map<std::string_view, TensorSpec> outputs;
 };
 
 /// Appends the tensors of one call of a `def` to `program`, all as intermediates, and gives its outputs in order.

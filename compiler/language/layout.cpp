@@ -22,8 +22,7 @@ void check_order(std::string_view name, const std::vector<int>& order, std::size
   }
 }
 
-TensorType lay_out(std::string_view name, DType dtype, const std::vector<int64_t>& shape,
-                   const TensorRequest& request) {
+TensorType lay_out(std::string_view name, DType dtype, const std::vector<int64_t>& shape, const TensorSpec& request) {
   check_shape(name, dtype, shape);
   if (request.order && request.strides) refuse("{} has both an order and strides; give one of them", name);
   if (request.order) check_order(name, *request.order, shape.size());
@@ -46,7 +45,7 @@ TensorType lay_out(std::string_view name, DType dtype, const std::vector<int64_t
 }
 
 /// Makes an output overwrite an input, whose layout it takes unless the request gives one.
-void share_memory(ir::Tensor& output, const TensorRequest& request, const ir::Program& program) {
+void share_memory(ir::Tensor& output, const TensorSpec& request, const ir::Program& program) {
   if (output.role == ir::Role::input)
     refuse("{} is an input, and same_as belongs on the output that overwrites it", output.name);
   const auto input = std::ranges::find_if(program.tensors, [&](const ir::Tensor& tensor) {
@@ -84,7 +83,7 @@ void check_shape(std::string_view name, DType dtype, const std::vector<int64_t>&
   }
 }
 
-void conform(ir::Program& program, ir::TensorId id, const TensorRequest& request) {
+void conform(ir::Program& program, ir::TensorId id, const TensorSpec& request) {
   ir::Tensor& tensor = program.tensors[id];
   const TensorType inferred = tensor.type;
   if (request.dtype.value_or(inferred.dtype) != inferred.dtype) {

@@ -11,6 +11,6 @@ void check_shape(std::string_view name, DType dtype, const std::vector<int64_t>&
 
 /// Gives an input or an output, whose type and shape are known, the layout that a request asks for. Refuses a request
 /// that contradicts them, and an output with two elements at one address.
-void conform(ir::Program& program, ir::TensorId id, const TensorRequest& request);
+void conform(ir::Program& program, ir::TensorId id, const TensorSpec& request);
 
 }  // namespace kiln::language

@@ -128,7 +128,7 @@ TEST_CASE("a request that does not fit its def is refused") {
 }
 
 TEST_CASE("layouts are checked") {
-  const auto with = [](const TensorRequest& output) {
+  const auto with = [](const TensorSpec& output) {
     Request changed = request("activation", {{"x", {{2, 3}}}});
     changed.tensors["y"] = output;
     return refusal(changed);
