@@ -47,7 +47,7 @@ TEST_CASE_FIXTURE(FreshCache, "an op refuses a faulty call, and writes nothing")
   CHECK_REFUSED(split(stream, {at(0), at(0)}, {at(4), at(8)}), "at most 1 inputs");
   CHECK_REFUSED(split(stream, {}, {at(4), at(8)}), "x");
   CHECK_REFUSED(split(stream, {{nullptr, DType::f32, {4}}}, {at(4), at(8)}), "x is null");
-  CHECK_REFUSED(split(stream, {at(0)}, {at(4), {&data[8], DType::f32, {3}}}), "the output b");
+  CHECK_REFUSED(split(stream, {at(0)}, {at(4), {&data[8], DType::f32, {3}}}), "b has the shape [3]");
   CHECK_REFUSED(split(stream, {at(0)}, {at(4), {&data[8], DType::f32, {4}, {0}}}), "two elements at one address");
   CHECK_REFUSED(split(stream, {at(0)}, {at(4), {&data[0], DType::f32, {4}, {0}}}), "two elements at one address");
   CHECK(data == ramp(12));
