@@ -12,6 +12,9 @@ target_link_libraries(upsample PRIVATE kiln::kiln)
 add_executable(upsample_c upsample.c)
 target_link_libraries(upsample_c PRIVATE kiln::kiln)
 
+add_executable(autoencoder autoencoder.cpp)
+target_link_libraries(autoencoder PRIVATE kiln::kiln)
+
 add_executable(run_bundle run_bundle.cpp)
 target_link_libraries(run_bundle PRIVATE kiln::runtime)
 
