@@ -138,6 +138,11 @@ struct Window {
   Axes weights;
   std::vector<std::string> constraints;
   double terms = 1;
+
+  Head head() const {
+    const std::string where = fmt::format(" where {}", fmt::join(constraints, " and "));
+    return {declared(reduced) + (constraints.empty() ? "" : where), terms, false, true};
+  }
 };
 
 /// `wide == stride * narrow + dilation * tap - pad`, where the subject's axis is one of the two positions, and the
@@ -190,12 +195,59 @@ void write_window(Writer& writer) {
   for (Axes* list : {&window.output, &window.weights}) std::ranges::reverse(*list);
   const Value element = writer.read(x, axes);
   if (window.reduced.empty()) return define_decorated(writer, axes, element);
-  Head head{declared(window.reduced), window.terms, false, true};
-  if (!window.constraints.empty()) head.text += fmt::format(" where {}", fmt::join(window.constraints, " and "));
+  const Head head = window.head();
   const bool pools = !mixed && choices.one_in(4);
   define_decorated(
       writer, window.output,
       pools ? reduced(choices, head, element) : summed(head, product(element, writer.operand(window.weights))));
+}
+
+/// A matrix product, or a convolution in any direction, that is large enough for tensor cores.
+void write_dense(Writer& writer) {
+  Choices& choices = writer.choices;
+  const auto channels = [&] { return writer.index(choices.among({16, 8, 24, 32, 19, 40, 64})); };
+  const Axis inner = channels();
+  const Axis outer = channels();
+  Axes image = {writer.index(choices.among({1, 2, 3}))};
+  const int64_t rank = choices.below(3);
+  if (rank == 0) image.push_back(writer.index(choices.among({16, 33, 64, 130})));
+  for (int64_t d = 0; d < rank; ++d) image.push_back(writer.index(choices.between(3, 8) * (rank == 1 ? 4 : 1)));
+  const int64_t direction = rank == 0 ? 0 : choices.below(3);
+  Window window{.output = {image[0]}, .reduced = {inner}, .weights = {outer, inner}};
+  if (direction == 2) window = {.output = {inner}, .reduced = {image[0]}, .weights = {image[0], outer}};
+  window.terms = static_cast<double>(window.reduced[0].extent);
+  for (const Axis& axis : Axes(image.begin() + 1, image.end())) {
+    rank == 0 ? window.output.push_back(axis) : slide(writer, axis, direction, window);
+  }
+  const bool channels_last = choices.one_in(2);
+  image.insert(channels_last ? image.end() : image.begin() + 1, inner);
+  window.output.insert(channels_last ? window.output.end() : window.output.begin() + 1, outer);
+  const Value element = writer.read(writer.new_input(shape_of(image)), image);
+  define_decorated(writer, window.output, summed(window.head(), product(element, writer.operand(window.weights))));
+}
+
+/// A reduction whose condition ties it to one more index: a running one, or one into bins that data name.
+void write_scan_or_scatter(Writer& writer) {
+  Choices& choices = writer.choices;
+  const Tensor x = writer.subject(1);
+  const Axes axes = writer.indices_of(x);
+  Axes indices = axes;
+  Axis& place = indices[choices.below(std::ssize(axes))];
+  const Axis along = place;
+  const int64_t room = 32 * writer.budget() / points(axes);
+  std::string condition;
+  if (along.extent <= room && choices.one_in(2)) {
+    place = writer.index(along.extent + choices.among({0, 0, 2}));
+    const char* order = choices.among({"<=", "<", ">=", ">"});
+    condition = fmt::format("{} {} {} + {}", along.text, order, place.text, choices.among({0, 0, 3, -2}));
+  } else {
+    place = writer.index(writer.size(std::min<int64_t>(room, 130)));
+    const Value key = writer.operand(choices.one_in(3) ? axes : Axes{along});
+    condition = fmt::format("i64({}) + {} == {}", key.text, place.extent / 2, place.text);
+  }
+  const Head head{declared({along}) + " where " + condition, static_cast<double>(along.extent), true, true};
+  const Value term = writer.decorated(writer.read(x, axes), axes);
+  define_decorated(writer, indices, reduced(choices, head, term));
 }
 
 void write_call(Writer& writer) {
@@ -215,7 +267,8 @@ Case generate(Choices& choices) {
   Writer writer(choices);
   for (int64_t count = choices.among({1, 1, 1, 1, 2, 2, 2, 3, 4}); count > 0; --count) {
     choices.among({write_map, write_map, write_reduction, write_reduction, write_rows, write_rows, write_window,
-                   write_window, write_window, write_contraction, write_contraction, write_call})(writer);
+                   write_window, write_window, write_contraction, write_dense, write_scan_or_scatter,
+                   write_call})(writer);
   }
   return std::move(writer).finish();
 }

@@ -24,12 +24,6 @@ std::string listed(const Items& items, const Text& text) {
   return all;
 }
 
-std::vector<int64_t> shape_of(const Axes& axes) {
-  std::vector<int64_t> shape(axes.size());
-  std::ranges::transform(axes, shape.begin(), &Axis::extent);
-  return shape;
-}
-
 int64_t elements(const Tensor& tensor) {
   return std::accumulate(tensor.shape.begin(), tensor.shape.end(), int64_t{1}, std::multiplies());
 }
@@ -39,6 +33,12 @@ int64_t elements(const Tensor& tensor) {
 Axes operator+(Axes a, const Axes& b) {
   a.insert(a.end(), b.begin(), b.end());
   return a;
+}
+
+std::vector<int64_t> shape_of(const Axes& axes) {
+  std::vector<int64_t> shape(axes.size());
+  std::ranges::transform(axes, shape.begin(), &Axis::extent);
+  return shape;
 }
 
 int64_t points(const Axes& axes) {

@@ -17,6 +17,7 @@ struct Axis {
 using Axes = std::vector<Axis>;
 
 Axes operator+(Axes a, const Axes& b);
+std::vector<int64_t> shape_of(const Axes& axes);
 int64_t points(const Axes& axes);
 /// `i < 4, j < 3`.
 std::string declared(const Axes& axes);
