@@ -1,5 +1,8 @@
 #include "templates/contraction/epilogue.h"
 
+#include <algorithm>
+#include <unordered_set>
+
 #include "templates/evaluator.h"
 
 namespace kiln::templates::contraction {
@@ -42,14 +45,27 @@ class Epilogue {
   }
 
   void store_sums() const {
-    const ir::Variable batch("batch", tiling_.batches);
-    const ir::Variable element("element", multiplier_.block_size());
     for (int64_t slab = 0; slab < tiling_.slabs; ++slab) {
-      ir::Layout layout = layout_of(batch, slab, element);
-      layout.registers = {batch, element};
-      Evaluator evaluator(Points(emitter_, std::move(layout), tiling_.vector_width));
+      Evaluator evaluator(points_of(slab));
       evaluator.define(gemm_.sum, sums(slab));
       evaluator.store(emitter_.problem().group.stores);
+    }
+  }
+
+  void prefetch(const ir::Access& access) const {
+    constexpr int kLineBytes = 128;
+    const TensorType& type = emitter_.problem().program.tensors[access.tensor].type;
+    const kir::BufferId buffer = emitter_.tensor(access.tensor).buffer;
+    for (int64_t slab = 0; slab < tiling_.slabs; ++slab) {
+      const Points points = points_of(slab);
+      const Mask mask = Mask(points).within(points.layout().bounds).where(bounds(type, access.subscripts));
+      std::unordered_set<Index> lines;
+      for (int item = 0; const Index& place : points.at(position(type, access.subscripts))) {
+        if (lines.insert(place - floor_mod(place.constant(), kLineBytes / size_of(type.dtype))).second) {
+          emitter_.emit(kir::Hardware{kir::HardwareOp::prefetch, {emitter_.address(buffer, place)}, {mask.item(item)}});
+        }
+        ++item;
+      }
     }
   }
 
@@ -68,6 +84,14 @@ class Epilogue {
   }
 
  private:
+  Points points_of(int64_t slab) const {
+    const ir::Variable batch("batch", tiling_.batches);
+    const ir::Variable element("element", multiplier_.block_size());
+    ir::Layout layout = layout_of(batch, slab, element);
+    layout.registers = {batch, element};
+    return {emitter_, std::move(layout), tiling_.vector_width};
+  }
+
   Tile sums(int64_t slab) const {
     Tile tile;
     for (int64_t batch = 0; batch < tiling_.batches; ++batch) {
@@ -102,7 +126,7 @@ class Epilogue {
 
   /// The terms of the sum that the steps of one split take, in a single loop.
   Expr sum_of_split() const {
-    const ir::Reduce& sum = *gemm_.sum.as<ir::Reduce>();
+    const ir::Reduce& sum = *gemm_.terms.as<ir::Reduce>();
     const int64_t size = tiling_.size(Role::depth);
     const ir::Variable term("term", tiling_.steps * size);
     const Corner corner = space_.at_step(corner_, Index(split_) * tiling_.steps + Index(term) / size);
@@ -110,7 +134,9 @@ class Epilogue {
     std::vector<Expr> tests;
     for (int64_t below = 1; AxisId axis : gemm_.axes_of(Role::depth)) {
       axes.emplace_back(gemm_.axes[axis].variable, corner[axis] + Index(term) / below % tiling_.tiles[axis]);
-      tests.push_back(ir::test(Condition::less(axes.back().second, gemm_.axes[axis].extent())));
+      // The axis over merged groups is not the sum's own, and each term counts once.
+      const bool is_own = std::ranges::count(sum.variables, gemm_.axes[axis].variable) > 0;
+      tests.push_back(ir::test(Condition::less(axes.back().second, is_own ? gemm_.axes[axis].extent() : 1)));
       below *= tiling_.tiles[axis];
     }
     tests.push_back(ir::substitute(sum.condition, axes));
@@ -128,6 +154,15 @@ class Epilogue {
 };
 
 }  // namespace
+
+void prefetch_tile(Emitter& emitter, const TileSpace& space, const Multiplier& multiplier, const ir::Variable& split,
+                   const Index& job, const Corner& corner) {
+  const Epilogue epilogue(emitter, space, multiplier, split, job, corner);
+  for (const Expr& node : epilogue_nodes(emitter.problem().group, space.tiling().gemm)) {
+    const auto* access = node.as<ir::Access>();
+    if (access && node.free_variables() == space.tiling().gemm.sum.free_variables()) epilogue.prefetch(*access);
+  }
+}
 
 void finish_tile(Emitter& emitter, const TileSpace& space, const Multiplier& multiplier, const ir::Variable& split,
                  const Index& job, const Corner& corner) {

@@ -10,4 +10,8 @@ namespace kiln::templates::contraction {
 void finish_tile(Emitter& emitter, const TileSpace& space, const Multiplier& multiplier, const ir::Variable& split,
                  const ir::Index& job, const Corner& corner);
 
+/// Asks for what `finish_tile` will read for each result, so that it arrives while the tile is being multiplied.
+void prefetch_tile(Emitter& emitter, const TileSpace& space, const Multiplier& multiplier, const ir::Variable& split,
+                   const ir::Index& job, const Corner& corner);
+
 }  // namespace kiln::templates::contraction

@@ -2,10 +2,9 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <map>
-#include <numeric>
 
 #include "templates/contraction/operand.h"
+#include "templates/contraction/variables.h"
 #include "templates/emitter.h"
 
 namespace kiln::templates::contraction {
@@ -34,57 +33,6 @@ std::optional<Expr> sum_of_products(const ir::Group& group) {
   return domain == sum.free_variables() ? std::optional(sum) : std::nullopt;
 }
 
-/// `variable + shift` is to be written as `period * quotient + phase`.
-struct Period {
-  int64_t period = 1;
-  int64_t shift = 0;
-};
-using Periods = std::map<Variable, Period>;
-
-void find_periods(const Index& index, Periods& periods) {
-  for (const auto& [atom, coefficient] : index.terms()) {
-    if (atom.kind() != ir::Atom::Kind::quotient && atom.kind() != ir::Atom::Kind::remainder) continue;
-    find_periods(atom.left(), periods);
-    const std::vector<Variable> used = atom.left().variables();
-    const std::optional<int64_t> step = used.size() == 1 ? atom.left().coefficient(used.front()) : std::nullopt;
-    if (!step) continue;
-    const int64_t divisor = atom.right().constant();
-    Period& found = periods[used.front()];
-    found.period = std::lcm(found.period, divisor / std::gcd(divisor, *step));
-    if (*step == 1) found.shift = floor_mod(atom.left().constant(), divisor);
-  }
-}
-
-/// The divisions and remainders that stride phases and channel groups leave in a sum.
-Periods periods_of(const Expr& sum) {
-  Periods periods;
-  for (const Expr& node : ir::post_order({&sum, 1})) {
-    if (const auto* test = node.as<ir::Test>()) find_periods(test->condition.index(), periods);
-    if (const auto* access = node.as<ir::Access>()) {
-      for (const Index& subscript : access->subscripts) find_periods(subscript, periods);
-    }
-  }
-  return periods;
-}
-
-/// Writes the domain in variables under which those divisions and remainders fold away.
-ir::Substitution split_domain(const ir::Group& group, const Expr& sum, bool fold) {
-  Periods periods = periods_of(sum);
-  ir::Substitution domain;
-  for (const Variable& variable : group.domain) {
-    const int64_t period = periods[variable].period;
-    const int64_t shift = fold ? periods[variable].shift : 0;
-    if (period == 1 || period > variable.extent()) {
-      domain.emplace_back(variable, variable);
-      continue;
-    }
-    const Variable quotient(variable.name(), ceil_div(variable.extent() + shift, period));
-    const Variable phase(variable.name() + "_phase", period);
-    domain.emplace_back(variable, Index(quotient) * period + phase - shift);
-  }
-  return domain;
-}
-
 /// Tensor cores take 16-bit factors as they are, if both have one type.
 std::pair<Expr, Expr> narrowed(const Expr& left, const Expr& right) {
   const auto source = [](const Expr& value) {
@@ -96,7 +44,7 @@ std::pair<Expr, Expr> narrowed(const Expr& left, const Expr& right) {
   return narrow ? std::pair(source(left), source(right)) : std::pair(left, right);
 }
 
-std::vector<Axis> sort_axes(const Problem& problem, const ir::Substitution& domain, const ir::Reduce& sum,
+std::vector<Axis> sort_axes(const Problem& problem, const ir::Substitution& domain, const std::vector<Variable>& summed,
                             const Expr& left, const Expr& right) {
   const ir::Store& store = problem.group.stores.front();
   const Index output = position(problem.program.tensors[store.tensor].type, store.subscripts).substitute(domain);
@@ -107,7 +55,7 @@ std::vector<Axis> sort_axes(const Problem& problem, const ir::Substitution& doma
       axes.push_back({variable, role, false, std::abs(output.coefficient(variable).value_or(0))});
     }
   }
-  for (const Variable& variable : sum.variables) {
+  for (const Variable& variable : summed) {
     if (variable.extent() > 1) axes.push_back({variable, Role::depth});
   }
   return axes;
@@ -182,25 +130,46 @@ int64_t Gemm::extent(Role role) const {
   return product;
 }
 
+std::vector<Expr> epilogue_nodes(const ir::Group& group, const Gemm& gemm) {
+  std::vector<Expr> nodes;
+  for (const ir::Store& store : group.stores) nodes.push_back(store.value);
+  for (std::size_t next = 0; next < nodes.size(); ++next) {
+    if (nodes[next] == gemm.sum) continue;
+    for (const Expr& child : ir::children(nodes[next])) {
+      if (std::ranges::count(nodes, child) == 0) nodes.push_back(child);
+    }
+  }
+  return nodes;
+}
+
 std::optional<Gemm> as_gemm(const Problem& problem, Form form) {
   const std::optional<Expr> sum = sum_of_products(problem.group);
   if (!sum) return std::nullopt;
-  ir::Substitution domain = split_domain(problem.group, *sum, form.fold);
-  const auto is_shifted = [](const auto& entry) { return entry.second.constant() != 0; };
-  if (form.fold && std::ranges::none_of(domain, is_shifted)) return std::nullopt;
+  const Expr terms = slide_window_off(problem.program, *sum, form.swap ? 0 : 1);
+  std::optional<SplitDomain> split = split_domain(problem.group.domain, terms, form);
+  if (!split) return std::nullopt;
+  ir::Substitution& domain = split->domain;
 
-  const ir::Reduce& reduce = *sum->as<ir::Reduce>();
+  const ir::Reduce& reduce = *terms.as<ir::Reduce>();
   const std::vector<Expr>& factors = reduce.term.as<ir::Apply>()->operands;
   auto [first, second] = narrowed(ir::substitute(factors[0], domain), ir::substitute(factors[1], domain));
   Factor left{form.swap ? second : first};
   Factor right{form.swap ? first : second};
-  std::vector<Axis> axes = sort_axes(problem, domain, reduce, left.value, right.value);
-  const Expr condition = ir::substitute(reduce.condition, domain);
+  std::vector<Variable> summed = reduce.variables;
+  Expr condition = ir::substitute(reduce.condition, domain);
+  if (split->merged) {
+    // The left operand is read for each of the merged groups, and the right one keeps the terms of its own.
+    summed.emplace_back(split->merged->name(), form.merge);
+    left.value = ir::substitute(left.value, {{*split->merged, summed.back()}});
+    condition = ir::conjunction({condition, ir::test(Condition::zero(Index(*split->merged) - summed.back()))});
+  }
+  std::vector<Axis> axes = sort_axes(problem, domain, summed, left.value, right.value);
   if (!share_out(condition, axes, left, right)) return std::nullopt;
 
   Operand windowed = left_operand(problem.program, left, axes);
   return Gemm{.form = form,
               .sum = *sum,
+              .terms = terms,
               .type = first.type(),
               .axes = axes,
               .domain = std::move(domain),

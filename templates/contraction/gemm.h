@@ -73,13 +73,16 @@ struct Form {
   /// and become columns; the price is one more row of positions.
   bool fold = false;
   bool swap = false;  ///< Takes the second factor as the left one.
+  /// How many narrow groups of channels are taken as one, with zeros off the diagonal of their right operand.
+  int merge = 1;
 };
 
 /// A group as an implicit matrix product: one sum of `left * right`, and whatever the stores make of it.
 struct Gemm {
   Form form;
-  ir::Expr sum;  ///< The reduction, as the group's stores hold it.
-  DType type;    ///< Of both operands.
+  ir::Expr sum;    ///< The reduction, as the group's stores hold it.
+  ir::Expr terms;  ///< The same sum, over the depth axes.
+  DType type;      ///< Of both operands.
   std::vector<Axis> axes;
   /// The group's domain in terms of the axes. It can leave the domain's range, where there is no output.
   ir::Substitution domain;
@@ -92,7 +95,10 @@ struct Gemm {
   int64_t extent(Role role) const;
 };
 
-/// Nothing if the group is no sum of products, or if `form` asks to fold phases where that changes nothing.
+/// Nothing if the group is no sum of products, or if `form` asks to fold phases or merge groups that it lacks.
 std::optional<Gemm> as_gemm(const Problem& problem, Form form);
+
+/// The nodes of the stores that are not inside the sum.
+std::vector<ir::Expr> epilogue_nodes(const ir::Group& group, const Gemm& gemm);
 
 }  // namespace kiln::templates::contraction

@@ -31,6 +31,7 @@ const kir::MultiplyAtom* find_atom(const Target& target, DType type, bool asynch
 Knobs knobs_of(const Tiling& tiling) {
   Knobs knobs = {{"fold", tiling.gemm.form.fold},
                  {"swap", tiling.gemm.form.swap},
+                 {"merge", tiling.gemm.form.merge},
                  {"warpgroups", tiling.atom->asynchronous()},
                  {"pack", tiling.packed}};
   for (const auto& [name, member] : kNumbers) knobs[name] = tiling.*member;
@@ -39,7 +40,9 @@ Knobs knobs_of(const Tiling& tiling) {
   return knobs;
 }
 
-Form form_of(const Knobs& knobs) { return {.fold = knobs.at("fold") != 0, .swap = knobs.at("swap") != 0}; }
+Form form_of(const Knobs& knobs) {
+  return {.fold = knobs.at("fold") != 0, .swap = knobs.at("swap") != 0, .merge = static_cast<int>(knobs.at("merge"))};
+}
 
 Settings settings_of(const Knobs& knobs, const Gemm& gemm, const Target& target) {
   Settings settings{.atom = find_atom(target, gemm.type, knobs.at("warpgroups") != 0), .packed = knobs.at("pack") != 0};

@@ -70,9 +70,8 @@ void Loader::clear_panels() {
 
 void Loader::start(const Index& sequence, const Corner& corner, const Condition& wanted) {
   const Index stage = define(emitter_, "free_stage", sequence % tiling_.stages);
-  packed_ ? start_packed_panel(stage, corner, wanted) : start_panel(stage, corner, wanted);
   start_patch(stage, corner, wanted);
-  emitter_.emit(Hardware{HardwareOp::commit_copies});
+  packed_ ? start_packed_panel(stage, corner, wanted) : start_panel(stage, corner, wanted);
 }
 
 void Loader::start_patch(const Index& stage, const Corner& corner, const Condition& wanted) {
@@ -151,20 +150,30 @@ void Loader::start_transfer(const Operand& operand, ir::Layout layout, const ir:
 
 void Loader::copy(const Points& points, const Region& source, const Index& position,
                   const std::vector<Condition>& conditions, const Region& destination, const Index& place) {
-  const std::vector<Index> positions = points.at(position);
-  const std::vector<Index> places = points.at(place);
-  const Mask wanted = Mask(points).within(points.layout().bounds);
-  const Mask valid = Mask(points).where(conditions);
-  for (int item = 0; item < points.items(); ++item) {
+  Copies& copies = copies_.emplace_back(points, conditions);
+  copies.source = source.buffer;
+  copies.destination = destination.buffer;
+  copies.positions = points.at(position);
+  copies.places = points.at(place);
+  for (int item = 0; item < points.items(); ++item) queue_.emplace_back(&copies, item);
+}
+
+void Loader::advance(double share) {
+  for (; static_cast<double>(issued_) < std::min(share, 1.0) * static_cast<double>(queue_.size()); ++issued_) {
+    const auto [copies, item] = queue_[issued_];
+    const Points& points = copies->points;
+    const Index place = points.in_lane(copies->places[item], 0);
+    const Index position = points.in_lane(copies->positions[item], 0);
     emitter_.emit(Hardware{HardwareOp::copy_async,
-                           {emitter_.address(destination.buffer, points.in_lane(places[item], 0), points.lanes()),
-                            emitter_.address(source.buffer, points.in_lane(positions[item], 0), points.lanes())},
-                           {wanted.element(item, 0), valid.element(item, 0)},
+                           {emitter_.address(copies->destination, place), emitter_.address(copies->source, position)},
+                           {copies->wanted.element(item, 0), copies->valid.element(item, 0)},
                            {.count = points.lanes()}});
   }
 }
 
 void Loader::finish() {
+  advance(1);
+  emitter_.emit(Hardware{HardwareOp::commit_copies});
   for (auto& [operand, evaluator, destination, place] : pending_) {
     const Tile tile = evaluator.evaluate(guarded_value(*operand));
     if (converts(*operand)) {
@@ -174,6 +183,9 @@ void Loader::finish() {
     }
   }
   pending_.clear();
+  queue_.clear();
+  copies_.clear();
+  issued_ = 0;
 }
 
 Stage Loader::await(const Index& sequence) {

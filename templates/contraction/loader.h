@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <optional>
 
 #include "templates/contraction/multiplier.h"
@@ -16,7 +17,10 @@ class Loader {
 
   /// Starts to read a step's operands, if it is `wanted`, into the stage of the step `stages` before it.
   void start(const ir::Index& sequence, const Corner& corner, const ir::Condition& wanted);
-  /// Writes to local memory what `start` could only read into registers.
+  /// Issues the copies of that step up to a share, from 0 to 1, of all. All at once they would fill the queue to
+  /// memory, and hold up the fetches for the tensor cores behind them.
+  void advance(double share);
+  /// Issues the rest, and writes to local memory what `start` could only read into registers.
   void finish();
   /// Waits for a step, when `stages - 1` steps have been started from it on, and until no thread reads the one before.
   Stage await(const ir::Index& sequence);
@@ -28,6 +32,22 @@ class Loader {
     Evaluator evaluator;
     Region destination;
     ir::Index place;
+  };
+
+  /// One asynchronous copy for each item.
+  struct Copies {
+    Copies(Points items, const std::vector<ir::Condition>& conditions)
+        : points(std::move(items)),
+          wanted(Mask(points).within(points.layout().bounds)),
+          valid(Mask(points).where(conditions)) {}
+
+    Points points;
+    Mask wanted;
+    Mask valid;
+    kir::BufferId source = 0;
+    kir::BufferId destination = 0;
+    std::vector<ir::Index> positions;
+    std::vector<ir::Index> places;
   };
 
   void clear_panels();
@@ -50,6 +70,9 @@ class Loader {
   std::optional<Region> packed_;
   std::optional<kir::BufferId> signals_;  ///< One for each stage, if panels come by bulk copies.
   std::vector<Transfer> pending_;
+  std::deque<Copies> copies_;
+  std::vector<std::pair<const Copies*, int>> queue_;
+  std::size_t issued_ = 0;
 };
 
 /// An operand's value, or 0 where its conditions fail.

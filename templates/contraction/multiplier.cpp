@@ -125,16 +125,15 @@ std::vector<Multiplier::Round> Multiplier::chained_rounds() const {
   return rounds;
 }
 
-void Multiplier::add_step(const Stage& stage, const Corner& corner, const std::function<void()>& meanwhile) {
+void Multiplier::add_step(const Stage& stage, const Corner& corner, const std::function<void(int, int)>& meanwhile) {
   stage_ = stage;
   patch_start_ = stage.number * tiling_.patch_elements + patch_.first(corner);
   row_starts_.clear();
   const bool chained = tiling_.products > 1;
   const std::vector<Round> rounds = chained ? chained_rounds() : shared_rounds();
-  if (!atom_.asynchronous()) meanwhile();
   for (const Round& round : rounds) {
     issue(round);
-    if (atom_.asynchronous() && &round == &rounds.front()) meanwhile();
+    meanwhile(static_cast<int>(&round - rounds.data()), static_cast<int>(rounds.size()));
     if (chained) {
       add_partial_sums(round);
     } else if (&round == &rounds.back()) {

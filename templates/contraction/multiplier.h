@@ -21,8 +21,9 @@ class Multiplier {
   Multiplier(kir::Builder& builder, const TileSpace& space, const Patch& patch);
 
   void clear();
-  /// Adds the step whose tile starts at `corner`. `meanwhile` runs once, when the tensor cores have work.
-  void add_step(const Stage& stage, const Corner& corner, const std::function<void()>& meanwhile);
+  /// Adds the step whose tile starts at `corner`. `meanwhile` runs whenever the tensor cores have just been given work,
+  /// with the number of that round, from 0, and the count of them.
+  void add_step(const Stage& stage, const Corner& corner, const std::function<void(int, int)>& meanwhile);
 
   /// The sums that a thread has for each batch and slab.
   int64_t block_size() const { return block_size_; }

@@ -105,7 +105,8 @@ kir::Place Patch::fetch_place(const Index& thread, int number) const {
   const kir::MultiplyAtom& atom = *tiling_.atom;
   if (fetch_ == Fetch::elements) return atom.left_place(thread, number);
   const Index lane = thread % kir::kWarpSize;
-  const kir::Place block = atom.left_place(thread - lane, lane / 8 * (4 / size_of(atom.input)));
+  const kir::Place block =
+      atom.left_place(thread / kir::kWarpSize * kir::kWarpSize, lane / 8 * (4 / size_of(atom.input)));
   if (fetch_ == Fetch::matrices) return {block.line + lane % 8, block.step};
   return {block.line, block.step + lane % 8};
 }

@@ -57,11 +57,16 @@ class Pipeline {
   void run_job(const Index& turn, const ir::Variable& split) {
     const Index job = define(emitter_, "job", min(job_of(turn), tiling_.jobs() - 1));
     const Corner corner = space_.locate_job(emitter_, job);
+    prefetch_tile(emitter_, space_, multiplier_, split, job, corner);
     multiplier_.clear();
     emitter_.repeat("step", tiling_.steps, {}, [&](const Index& step, const Values&) {
       const Index sequence = turn * tiling_.steps + step;
-      multiplier_.add_step(loader_.await(sequence), space_.at_step(corner, step_of(job, step)),
-                           [&] { start_loading(sequence + (tiling_.stages - 1)); });
+      const auto meanwhile = [&](int round, int rounds) {
+        if (round == 0) start_loading(sequence + (tiling_.stages - 1));
+        // With two stages, the next step waits for these very copies.
+        loader_.advance((round + 1.0) / rounds * (tiling_.stages == 2 ? 2 : 1));
+      };
+      multiplier_.add_step(loader_.await(sequence), space_.at_step(corner, step_of(job, step)), meanwhile);
       loader_.finish();
       return Values{};
     });

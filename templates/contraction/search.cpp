@@ -15,12 +15,23 @@ namespace {
 constexpr std::size_t kMostCandidates = 32;
 constexpr int64_t kMostSums = 48 * 1024;  // More would not fit in a processor's registers.
 
+constexpr Form kForms[] = {{},           {.fold = true}, {.swap = true}, {.fold = true, .swap = true},
+                           {.merge = 2}, {.merge = 4}};
+
 /// Schedules of one family differ only in their steps and in the layout of their units. The best stands for all.
 using Family = std::array<int64_t, 10>;
 
 Family family_of(const Tiling& tiling) {
-  return {tiling.gemm.form.fold, tiling.gemm.form.swap, tiling.atom->threads, tiling.packed,  tiling.threads,
-          tiling.resident,       tiling.batches,        tiling.rows,          tiling.columns, tiling.splits > 1};
+  return {tiling.gemm.form.fold + 2 * tiling.gemm.form.merge,
+          tiling.gemm.form.swap,
+          tiling.atom->threads,
+          tiling.packed,
+          tiling.threads,
+          tiling.resident,
+          tiling.batches,
+          tiling.rows,
+          tiling.columns,
+          tiling.splits > 1};
 }
 
 class Search {
@@ -29,7 +40,7 @@ class Search {
       : problem_(problem), fixed_(fixed), candidates_(fixed, problem.target) {}
 
   void add(const Gemm& gemm) {
-    if (!allows("fold", gemm.form.fold) || !allows("swap", gemm.form.swap)) return;
+    if (!allows("fold", gemm.form.fold) || !allows("swap", gemm.form.swap) || !allows("merge", gemm.form.merge)) return;
     const std::size_t before = found_.size();
     for (bool asynchronous : {true, false}) {
       const kir::MultiplyAtom* atom = find_atom(problem_.target, gemm.type, asynchronous);
@@ -163,7 +174,7 @@ class Search {
 std::vector<Gemm> useful_forms(const Problem& problem) {
   std::vector<Gemm> forms;
   if (problem.target.generation == 0) return forms;
-  for (Form form : {Form{false, false}, Form{true, false}, Form{false, true}, Form{true, true}}) {
+  for (Form form : kForms) {
     std::optional<Gemm> gemm = as_gemm(problem, form);
     if (!gemm || !find_atom(problem.target, gemm->type, false)) continue;
     const bool fills_atoms = gemm->extent(Role::row) >= 16 && gemm->extent(Role::depth) >= 16 &&

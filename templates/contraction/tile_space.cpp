@@ -31,8 +31,7 @@ TileSpace::TileSpace(const Tiling& tiling, DType output_type) : tiling_(tiling) 
   }
   list_slices();
 
-  // Two 16-bit elements share a bank, so that pairing rows costs nothing where elements are fetched one by one.
-  pairs_rows_ = size_of(gemm.type) == 2 && tiling.fetch() == Fetch::elements;
+  pairs_rows_ = tiling.pairs_rows();
   // A transposed panel is copied in chunks of columns, which cannot be taken apart.
   if (!tiling.panel.transposed) {
     column_run_ = std::clamp(kAlignment / size_of(output_type), 2, 8);

@@ -175,6 +175,12 @@ Fetch Tiling::fetch() const {
   return Fetch::elements;
 }
 
+// Two 16-bit elements share a bank, so that it costs nothing where elements are fetched one by one.
+bool Tiling::pairs_rows() const {
+  return size_of(gemm.type) == 2 && gemm.axes[order(Role::row).front()].output_stride <= 4 &&
+         fetch() == Fetch::elements;
+}
+
 int Tiling::right_vector() const {
   const std::optional<AxisId> axis = vector_axis(gemm.right);
   const Role along = panel.transposed ? Role::column : Role::depth;

@@ -89,6 +89,8 @@ struct Tiling : Settings {
   /// The axes through which rows, columns, batches or a slice's depth are numbered, the fastest first.
   std::vector<AxisId> order(Role role) const;
   Fetch fetch() const;
+  /// Whether the two rows that a thread has in an atom are neighbours in the tile.
+  bool pairs_rows() const;
   /// The width in which the right operand is read, which also has to lie side by side in the panel.
   int right_vector() const;
 

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+
+#include "templates/contraction/gemm.h"
+
+/// The changes of variables under which a sum of products becomes a matrix product.
+namespace kiln::templates::contraction {
+
+/// The same sum with no window in the given factor, where the other can take it: `x[h] * dy[h - r]`, summed over `h`,
+/// is `x[i + r] * dy[i]`, summed over `i`.
+ir::Expr slide_window_off(const ir::Program& program, const ir::Expr& sum, int factor);
+
+struct SplitDomain {
+  ir::Substitution domain;
+  std::optional<ir::Variable> merged;  ///< Chooses among the groups that the form merges.
+};
+
+/// Writes the domain in variables under which the divisions and remainders of stride phases and channel groups fold
+/// away. Nothing if the form asks to fold phases or to merge groups, and there are none to.
+std::optional<SplitDomain> split_domain(const std::vector<ir::Variable>& domain, const ir::Expr& sum, Form form);
+
+}  // namespace kiln::templates::contraction
