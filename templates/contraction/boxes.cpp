@@ -57,7 +57,7 @@ class BoxSearch {
     const Axis& axis = gemm_.axes[axes_[level]];
     const int64_t most = std::min(room, axis.extent());
     const int64_t even = ceil_div(axis.extent(), ceil_div(axis.extent(), most));
-    std::vector<int64_t> found = {even, round_up(even, 4), round_up(even, 8)};
+    std::vector<int64_t> found = {even < 16 || even == axis.extent() ? even : 1, round_up(even, 4), round_up(even, 8)};
     for (int64_t size = 1; size <= most; ++size) {
       if (axis.extent() % size == 0 || (size & (size - 1)) == 0) found.push_back(size);
     }

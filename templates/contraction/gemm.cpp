@@ -167,16 +167,20 @@ std::optional<Gemm> as_gemm(const Problem& problem, Form form) {
   if (!share_out(condition, axes, left, right)) return std::nullopt;
 
   Operand windowed = left_operand(problem.program, left, axes);
-  return Gemm{.form = form,
-              .sum = *sum,
-              .terms = terms,
-              .type = first.type(),
-              .axes = axes,
-              .domain = std::move(domain),
-              .left = std::move(windowed),
-              .right = right_operand(problem.program, right, axes),
-              .gates = find_gates(axes, right.conditions),
-              .conditional = !ir::conjuncts(condition).empty()};
+  Gemm gemm{.form = form,
+            .sum = *sum,
+            .terms = terms,
+            .type = first.type(),
+            .axes = axes,
+            .domain = std::move(domain),
+            .left = std::move(windowed),
+            .right = right_operand(problem.program, right, axes),
+            .gates = find_gates(axes, right.conditions),
+            .conditional = !ir::conjuncts(condition).empty()};
+  for (const Expr& node : epilogue_nodes(problem.group, gemm)) {
+    if (const auto* apply = node.as<ir::Apply>()) gemm.epilogue_cost += info(apply->op).cost;
+  }
+  return gemm;
 }
 
 }  // namespace kiln::templates::contraction

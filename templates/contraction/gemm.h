@@ -90,6 +90,7 @@ struct Gemm {
   Operand right;  ///< It has no window: there is a dimension for each batch, column and depth axis.
   std::vector<Gate> gates;
   bool conditional = false;  ///< Whether the sum leaves some terms out.
+  int epilogue_cost = 0;     ///< Roughly, the instructions between a sum and its stores.
 
   std::vector<AxisId> axes_of(Role role) const;
   int64_t extent(Role role) const;

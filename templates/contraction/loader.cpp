@@ -81,14 +81,19 @@ void Loader::start_patch(const Index& stage, const Corner& corner, const Conditi
                  stage * tiling_.patch_elements + patch_.place());
 }
 
-void Loader::start_panel(const Index& stage, const Corner& corner, const Condition& wanted) {
-  const Operand& right = tiling_.gemm.right;
+/// How the threads share one slice of a panel.
+ir::Layout Loader::panel_layout() const {
   std::vector<ir::Variable> positions;
-  for (const Dimension& dimension : right.dimensions) {
+  for (const Dimension& dimension : tiling_.gemm.right.dimensions) {
     const AxisId axis = dimension.members.front().axis;
     if (!space_.is_sliced(axis)) positions.push_back(space_.offset(axis));
   }
-  ir::Layout layout = sweep(positions, tiling_.right_vector(), emitter_.thread_id(), tiling_.threads);
+  return sweep(positions, tiling_.right_vector(), emitter_.thread_id(), tiling_.threads);
+}
+
+void Loader::start_panel(const Index& stage, const Corner& corner, const Condition& wanted) {
+  const Operand& right = tiling_.gemm.right;
+  ir::Layout layout = panel_layout();
   layout.bounds.push_back(wanted);
   const ir::Substitution axes = space_.axes(corner);
   for (int64_t number = 0; number < tiling_.slices; ++number) {
@@ -122,8 +127,14 @@ void Loader::start_packed_panel(const Index& stage, const Corner& corner, const 
   });
 }
 
-bool Loader::converts(const Operand& operand) const {
-  return &operand == &tiling_.gemm.right && tiling_.gemm.type == DType::f32;
+/// Each thread takes the elements that it brought, so that it need wait for no other.
+void Loader::split_panel(const Index& stage) {
+  const Points points(emitter_, panel_layout(), tiling_.panel.chunk);
+  const Mask mask = Mask(points).within(points.layout().bounds);
+  for (int64_t slice = 0; slice < tiling_.slices; ++slice) {
+    const Index place = stage * (tiling_.parts() * tiling_.panel.elements) + space_.place_in_panel(slice);
+    store_parts(tiling_, points, panels_, place, mask, load(points, panels_, place, mask, Fill::anything));
+  }
 }
 
 void Loader::start_transfer(const Operand& operand, ir::Layout layout, const ir::Substitution& dimensions,
@@ -132,7 +143,7 @@ void Loader::start_transfer(const Operand& operand, ir::Layout layout, const ir:
     layout.coordinates.emplace_back(variable, index.substitute(layout.coordinates));
   }
   const Points points(emitter_, std::move(layout), tiling_.vector_width);
-  if (operand.can_be_copied(points.lanes()) && !converts(operand)) {
+  if (operand.can_be_copied(points.lanes())) {
     const ir::Access& access = *operand.value.as<ir::Access>();
     const TensorType& type = emitter_.problem().program.tensors[access.tensor].type;
     copy(points, emitter_.tensor(access.tensor), position(type, access.subscripts), operand.conditions, destination,
@@ -175,12 +186,7 @@ void Loader::finish() {
   advance(1);
   emitter_.emit(Hardware{HardwareOp::commit_copies});
   for (auto& [operand, evaluator, destination, place] : pending_) {
-    const Tile tile = evaluator.evaluate(guarded_value(*operand));
-    if (converts(*operand)) {
-      store_parts(tiling_, evaluator.points(), destination, place, evaluator.existing(), tile);
-    } else {
-      store(evaluator.points(), destination, place, evaluator.existing(), tile);
-    }
+    store(evaluator.points(), destination, place, evaluator.existing(), evaluator.evaluate(guarded_value(*operand)));
   }
   pending_.clear();
   queue_.clear();
@@ -191,6 +197,7 @@ void Loader::finish() {
 Stage Loader::await(const Index& sequence) {
   const Index stage = define(emitter_, "stage", sequence % tiling_.stages);
   emitter_.emit(Hardware{.op = HardwareOp::await_copies, .settings = {.count = tiling_.stages - 2}});
+  if (!packed_ && tiling_.gemm.type == DType::f32) split_panel(stage);
   if (signals_) {
     const kir::Value parity = emitter_.index(sequence / tiling_.stages % 2);
     emitter_.emit(Hardware{HardwareOp::await_signal, {emitter_.address(*signals_, stage)}, {parity}});

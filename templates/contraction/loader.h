@@ -58,8 +58,8 @@ class Loader {
                       const Region& destination, const ir::Index& place);
   void copy(const Points& points, const Region& source, const ir::Index& position,
             const std::vector<ir::Condition>& conditions, const Region& destination, const ir::Index& place);
-  /// Whether the right operand is made ready for tensor cores on its way: the left one is when it is fetched.
-  bool converts(const Operand& operand) const;
+  ir::Layout panel_layout() const;
+  void split_panel(const ir::Index& stage);
 
   Emitter& emitter_;
   const TileSpace& space_;

@@ -50,6 +50,13 @@ Multiplier::Multiplier(kir::Builder& builder, const TileSpace& space, const Patc
   };
   sums_ = add_buffer("sums", tiling_.batches * tiling_.slabs);
   if (tiling_.products > 1) partial_sums_ = add_buffer("partial_sums", atom_.asynchronous() ? 1 : tiling_.slabs);
+
+  const ir::Variable within("within", atom_.depth);
+  std::unordered_map<Index, int64_t> spreads;
+  for (int64_t depth = 0; depth < tiling_.slice_depth; depth += atom_.depth) {
+    const Index distance = patch.distance(space.offsets(Role::depth, within + Index(depth)));
+    depths_.emplace_back(spreads.try_emplace(distance - distance.constant(), depth).first->second, distance.constant());
+  }
 }
 
 void Multiplier::clear() {
@@ -79,7 +86,8 @@ kir::Address Multiplier::partial_sums_of(const Product& product) const {
 }
 
 Multiplier::Product Multiplier::product(int64_t slice, int64_t depth, int64_t slab) const {
-  return {depth, patch_.distance(space_.slices()[slice].offsets).constant(), slab, slice};
+  const auto [spread, distance] = depths_[depth / atom_.depth];
+  return {slice, depth, slab, {spread, distance + patch_.distance(space_.slices()[slice].offsets).constant(), slab}};
 }
 
 /// Rounds in which products with the same left operand come together, so that it is fetched once.
@@ -95,7 +103,7 @@ std::vector<Multiplier::Round> Multiplier::shared_rounds() const {
   const int64_t fetches = !atom_.asynchronous() ? tiling_.slabs : tiling_.unit_columns() >= 128 ? 2 : 4;
   std::vector<Round> rounds;
   for (int64_t i = 0, fetched = 0; i < std::ssize(all); ++i) {
-    if ((i == 0 || all[i].left() != all[i - 1].left()) && fetched++ % fetches == 0) rounds.emplace_back();
+    if ((i == 0 || all[i].left != all[i - 1].left) && fetched++ % fetches == 0) rounds.emplace_back();
     rounds.back().push_back(all[i]);
   }
   return rounds;
@@ -131,9 +139,12 @@ void Multiplier::add_step(const Stage& stage, const Corner& corner, const std::f
   row_starts_.clear();
   const bool chained = tiling_.products > 1;
   const std::vector<Round> rounds = chained ? chained_rounds() : shared_rounds();
-  for (const Round& round : rounds) {
-    issue(round);
-    meanwhile(static_cast<int>(&round - rounds.data()), static_cast<int>(rounds.size()));
+  Lefts lefts = fetch_lefts(rounds.front());
+  for (int number = 0; number < std::ssize(rounds); ++number) {
+    const Round& round = rounds[number];
+    issue(round, lefts);
+    if (&round != &rounds.back()) lefts = fetch_lefts(rounds[number + 1]);
+    meanwhile(number, static_cast<int>(rounds.size()));
     if (chained) {
       add_partial_sums(round);
     } else if (&round == &rounds.back()) {
@@ -144,16 +155,22 @@ void Multiplier::add_step(const Stage& stage, const Corner& corner, const std::f
   }
 }
 
-void Multiplier::issue(const Round& round) {
-  rights_.clear();
-  std::map<decltype(round.front().left()), Values> lefts;
+Multiplier::Lefts Multiplier::fetch_lefts(const Round& round) {
+  Lefts lefts;
   for (const Product& product : round) {
-    if (!lefts.contains(product.left())) lefts.emplace(product.left(), fetch_left(product));
+    if (!lefts.contains(product.left)) lefts.emplace(product.left, fetch_left(product));
   }
+  return lefts;
+}
+
+void Multiplier::issue(const Round& round, const Lefts& lefts) {
+  rights_.clear();
+  std::map<Value, Values> parts;
+  for (const auto& [place, left] : lefts) parts.emplace(left, split_into_parts(builder_, left, tiling_.parts()));
   if (atom_.asynchronous()) builder_.emit(Hardware{HardwareOp::begin_multiplies});
   std::set<int64_t> started;
   for (const Product& product : round) {
-    const Values& left = lefts.at(product.left());
+    const Values& left = parts.at(lefts.at(product.left));
     if (tiling_.products == 1) {
       multiply(sums_of(product), left.front(), product, 0, false);
       continue;
@@ -213,25 +230,24 @@ Value Multiplier::load_matrices(kir::BufferId buffer, const Index& place, int co
                        {{atom_.input, count * 4 / size_of(atom_.input)}});
 }
 
-Values Multiplier::fetch_left(const Product& product) {
+Value Multiplier::fetch_left(const Product& product) {
   const auto place_of = [&](int number) {
     const kir::Place place = patch_.fetch_place(thread_, number);
     // Rows and depth stay two terms: all their sums, computed ahead of the loop, would not fit in the registers.
     const Index to_row = patch_.distance(space_.offsets(Role::row, row(product.slab, place.line)));
     const auto [start, is_new] = row_starts_.try_emplace(to_row - to_row.constant());
     if (is_new) start->second = define(builder_, "row_start", patch_start_ + start->first);
-    return start->second + to_row.constant() + product.distance +
+    return start->second + to_row.constant() + patch_.distance(space_.slices()[product.slice].offsets) +
            patch_.distance(space_.offsets(Role::depth, place.step + product.depth));
   };
   if (fetch_ != Fetch::elements) {
-    const Value matrices = load_matrices(stage_.patches, place_of(0), 4, fetch_ == Fetch::transposed_matrices);
-    return split_into_parts(builder_, matrices, tiling_.parts());
+    return load_matrices(stage_.patches, place_of(0), 4, fetch_ == Fetch::transposed_matrices);
   }
   std::vector<kir::Lane> lanes;
   for (int i = 0; i < atom_.left_elements(); ++i) {
     lanes.push_back({builder_.load(builder_.address(stage_.patches, place_of(i)))});
   }
-  return split_into_parts(builder_, builder_.pick(std::move(lanes)), tiling_.parts());
+  return builder_.pick(std::move(lanes));
 }
 
 Value Multiplier::fetch_right(const Index& start, const Index& column, int64_t depth) {

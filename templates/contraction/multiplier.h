@@ -34,13 +34,14 @@ class Multiplier {
  private:
   /// One atom's depth of one slice, for one slab.
   struct Product {
-    int64_t depth;
-    int64_t distance;  ///< Of the slice in the patch. Phases and taps that make up for each other have the same.
-    int64_t slab;
     int64_t slice;
-
-    auto left() const { return std::tuple(depth, distance, slab); }
+    int64_t depth;
+    int64_t slab;
+    /// Where its left operand lies: the first depth that spreads its elements in the same way, how far past that
+    /// one's, and the slab. Phases and taps that make up for each other have the same.
+    std::tuple<int64_t, int64_t, int64_t> left;
   };
+  using Lefts = std::map<decltype(Product::left), kir::Value>;
   /// Products that are issued together.
   using Round = std::vector<Product>;
 
@@ -48,15 +49,15 @@ class Multiplier {
   std::vector<Round> chained_rounds() const;
   Product product(int64_t slice, int64_t depth, int64_t slab) const;
 
-  void issue(const Round& round);
+  Lefts fetch_lefts(const Round& round);
+  void issue(const Round& round, const Lefts& lefts);
   void multiply(const kir::Address& sums, kir::Value left, const Product& product, int part, bool fresh);
   void await(int pending, kir::BufferId sums);
   void add_partial_sums(const Round& round);
   kir::Address sums_of(const Product& product) const;
   kir::Address partial_sums_of(const Product& product) const;
 
-  /// As many values as the operand has parts.
-  kir::Values fetch_left(const Product& product);
+  kir::Value fetch_left(const Product& product);
   kir::Value fetch_right(const ir::Index& panel, const ir::Index& column, int64_t depth);
   kir::Value load_matrices(kir::BufferId buffer, const ir::Index& place, int count, bool transposed);
   ir::Index row(const ir::Index& slab, const ir::Index& line) const;
@@ -73,6 +74,7 @@ class Multiplier {
   int64_t block_size_;
   kir::BufferId sums_;
   kir::BufferId partial_sums_ = 0;
+  std::vector<std::pair<int64_t, int64_t>> depths_;  ///< For each atom of a slice, the first two of `Product::left`.
 
   // Of the step under way.
   Stage stage_{};

@@ -5,11 +5,15 @@
 namespace kiln::templates::contraction {
 namespace {
 
-/// The variables of the domain, outermost first. Columns come last, since a thread holds neighbouring ones.
+/// The variables of the domain, outermost first. Rows come last if the output has them so, and otherwise columns, of
+/// which a thread holds neighbouring ones.
 std::vector<ir::Variable> order_of_parts(const Tiling& tiling) {
   const Gemm& gemm = tiling.gemm;
   std::vector<ir::Variable> order;
-  for (Role role : {Role::column, Role::row, Role::batch}) {
+  const AxisId row = tiling.order(Role::row).front();
+  const bool by_rows = gemm.axes[row].output_stride == 1 && tiling.size(Role::row) >= 8 &&
+                       (tiling.tiles[row] >= 8 || tiling.count(Role::row) == 1);
+  for (Role role : {by_rows ? Role::row : Role::column, Role::column, Role::row, Role::batch}) {
     for (AxisId axis : tiling.order(role)) {
       for (const auto& [variable, index] : gemm.domain) {
         if (index.uses(gemm.axes[axis].variable) && std::ranges::count(order, variable) == 0) {

@@ -19,7 +19,8 @@ Substitution operator+(Substitution a, const Substitution& b) {
   return a;
 }
 
-TileSpace::TileSpace(const Tiling& tiling, DType output_type) : tiling_(tiling) {
+TileSpace::TileSpace(const Tiling& tiling, DType output_type)
+    : tiling_(tiling), pairs_rows_(tiling.pairs_rows()), column_run_(tiling.column_run(output_type)) {
   const Gemm& gemm = tiling.gemm;
   for (AxisId axis = 0; axis < std::ssize(gemm.axes); ++axis) {
     offsets_.emplace_back(gemm.axes[axis].variable.name(), tiling.tiles[axis]);
@@ -30,13 +31,6 @@ TileSpace::TileSpace(const Tiling& tiling, DType output_type) : tiling_(tiling) 
     orders_[static_cast<int>(role)] = tiling.order(role);
   }
   list_slices();
-
-  pairs_rows_ = tiling.pairs_rows();
-  // A transposed panel is copied in chunks of columns, which cannot be taken apart.
-  if (!tiling.panel.transposed) {
-    column_run_ = std::clamp(kAlignment / size_of(output_type), 2, 8);
-    while (tiling.unit_columns() % (4 * column_run_) != 0) column_run_ /= 2;
-  }
 }
 
 bool TileSpace::is_sliced(AxisId axis) const {

@@ -59,8 +59,8 @@ class TileSpace {
   std::vector<AxisId> orders_[4];
   std::vector<AxisId> step_axes_;  ///< The depth axes with several tiles, the fastest first.
   std::vector<Slice> slices_;
-  bool pairs_rows_ = false;
-  int64_t column_run_ = 2;  ///< How many neighbouring columns a thread holds.
+  bool pairs_rows_;
+  int64_t column_run_;
 };
 
 /// A variable for `index`, which is computed here and once, so that what is built on it stays small and readable.

@@ -84,6 +84,18 @@ void Tiling::cut_slices() {
   slice_depth = round_up(depth, atom->depth);
 }
 
+bool Tiling::spans_lines() const {
+  const std::vector<Dimension>& dimensions = gemm.left.dimensions;
+  const auto is_ragged = [&](const Dimension& dimension) {
+    return std::ranges::none_of(dimension.members, [&](const auto& member) { return tiles[member.axis] % 8 == 0; });
+  };
+  const bool first_has_rows = std::ranges::any_of(dimensions.front().members, [&](const auto& member) {
+    return gemm.axes[member.axis].role == Role::row && tiles[member.axis] % 8 != 0;
+  });
+  return first_has_rows ||
+         (dimensions.front().members.size() == 1 && dimensions.size() > 1 && is_ragged(dimensions[1]));
+}
+
 void Tiling::size_patch() {
   const Operand& left = gemm.left;
   const int bytes = size_of(gemm.type);
@@ -96,8 +108,9 @@ void Tiling::size_patch() {
     lines *= extent;
     if (extent > 1) outermost = extent;
   }
-  // Room to move either every line or every plane to other banks.
-  const int64_t padding = std::max(lines * kChunkBytes, outermost * kBankBytes / 2) / bytes;
+  // Room to move every line to other banks or, if the eight rows of a fetch can span two lines or planes, more.
+  int64_t padding = std::max(lines * kChunkBytes, outermost * kBankBytes / 2) / bytes;
+  if (spans_lines()) padding += std::min(length * lines / 6, lines * kBankBytes / 4 / bytes);
   patch_elements = round_up(length * lines + padding, kBankBytes / bytes);
 }
 
@@ -179,6 +192,13 @@ Fetch Tiling::fetch() const {
 bool Tiling::pairs_rows() const {
   return size_of(gemm.type) == 2 && gemm.axes[order(Role::row).front()].output_stride <= 4 &&
          fetch() == Fetch::elements;
+}
+
+int64_t Tiling::column_run(DType output) const {
+  // A transposed panel is copied in chunks of columns, which cannot be taken apart.
+  int64_t run = panel.transposed ? 2 : std::clamp(kAlignment / size_of(output), 2, 8);
+  while (unit_columns() % (4 * run) != 0) run /= 2;
+  return run;
 }
 
 int Tiling::right_vector() const {

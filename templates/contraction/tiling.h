@@ -91,11 +91,14 @@ struct Tiling : Settings {
   Fetch fetch() const;
   /// Whether the two rows that a thread has in an atom are neighbours in the tile.
   bool pairs_rows() const;
+  /// How many neighbouring columns a thread holds, so that it can store them as one vector of `output`.
+  int64_t column_run(DType output) const;
   /// The width in which the right operand is read, which also has to lie side by side in the panel.
   int right_vector() const;
 
  private:
   void cut_slices();
+  bool spans_lines() const;
   void size_patch();
   void size_panel();
   bool left_runs_along(Role role) const;

@@ -1,0 +1,149 @@
+// The schedules of tensor cores against the reference interpreter. Shapes are tiny where the atoms are emulated.
+
+#include <doctest/doctest.h>
+
+#include <limits>
+#include <random>
+
+#include "kiln/kiln.hpp"
+#include "tests/devices.h"
+
+namespace kiln {
+namespace {
+
+using Shape = std::vector<std::int64_t>;
+
+struct Operand {
+  std::string name;
+  Shape shape;
+};
+
+/// The last operand is the output, and needs no shape.
+Spec layer(const std::string& op, DType type, const std::vector<Operand>& operands, Params params,
+           bool channels_last = false) {
+  Spec spec{.op = op, .params = std::move(params), .schedule = {.template_name = "contraction"}};
+  std::vector<int> order = {0};
+  for (int dimension = 2; dimension < std::ssize(operands.front().shape); ++dimension) order.push_back(dimension);
+  order.push_back(1);
+  for (const Operand& operand : operands) {
+    TensorSpec& tensor = spec.tensors[operand.name];
+    if (&operand != &operands.back()) tensor = {.dtype = type, .shape = operand.shape};
+    if (channels_last) tensor.order = order;
+  }
+  return spec;
+}
+
+Spec with(Spec spec, Knobs knobs) {
+  spec.schedule.knobs = std::move(knobs);
+  return spec;
+}
+
+void check_on(const Spec& spec, const Device& device) {
+  INFO(spec.json());
+  for (const Accuracy& accuracy : check(spec, device)) CHECK_MESSAGE(accuracy.passed(), "off by ", accuracy.error);
+}
+
+void check_everywhere(const Spec& spec) {
+  testing::on_devices({"emulated", "cuda"}, [&](const Device& device) { check_on(spec, device); });
+}
+
+TEST_CASE("a deconvolution skips the taps that a stride phase lacks") {
+  const Spec spec = layer("deconv", DType::f16, {{"x", {1, 16, 4, 8}}, {"w", {16, 8, 1, 3}}, {"y"}},
+                          {{"stride", "[1, 2]"}, {"pad", "[0, 1]"}, {"out_pad", "[0, 1]"}});
+  check_everywhere(with(spec, {{"fold", 0}, {"pack", 1}, {"tile_b0", 2}, {"splits", 1}}));
+}
+
+TEST_CASE("a channels-last filter gradient transposes both operands, and splits its sum") {
+  const Spec spec = layer("conv_weight_grad", DType::bf16, {{"x", {4, 16, 3, 5}}, {"dy", {4, 8, 3, 5}}, {"dw"}},
+                          {{"filter", "[1, 3]"}, {"pad", "[0, 1]"}}, true);
+  check_everywhere(with(spec, {{"warpgroups", 0}, {"splits", 2}, {"tile_k0", 1}}));
+}
+
+TEST_CASE("f64 runs on tensor cores") {
+  check_everywhere(with(layer("conv", DType::f64, {{"x", {2, 8, 37}}, {"w", {9, 8, 2}}, {"y"}}, {{"stride", 3}}),
+                        {{"splits", 1}, {"tile_k0", 2}}));
+}
+
+TEST_CASE("f32 keeps its accuracy, and an infinity stays one and reaches only its own results") {
+  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  const Spec spec = with(layer("matmul", DType::f32, {{"a", {20, 16}}, {"b", {16, 8}}, {"y"}}, {}), {{"splits", 1}});
+  check_everywhere(spec);
+  testing::on_devices({"emulated", "cuda"}, [&](const Device& device) {
+    std::vector<float> a(20 * 16, 1);
+    const std::vector<float> b(16 * 8, -2);
+    std::vector<float> y(20 * 8);
+    a[3 * 16 + 5] = kInfinity;
+    run_from_host(compile(spec, device), {{a.data(), DType::f32, {20, 16}}, {b.data(), DType::f32, {16, 8}}},
+                  {{y.data(), DType::f32, {20, 8}}});
+    for (int i = 0; i < 20 * 8; ++i) CHECK(y[i] == (i / 8 == 3 ? -kInfinity : -32));
+  });
+}
+
+TEST_CASE("a user's product may compute its operands, and mask them by rows") {
+  Spec spec = layer("", DType::f32, {{"p", {19, 17}}, {"v", {17, 9}}, {"y"}}, {});
+  spec.source = R"(def f(p: T[M, K], v: T[K, N]) -> (y: T[M, N]) {
+    y[i, d] = 1 + sum(j where j <= i: exp(p[i, j]) * abs(v[j, d]))
+  })";
+  spec.tensors["p"].offset = 1;
+  check_everywhere(with(spec, {{"splits", 1}, {"tile_k0", 8}}));
+}
+
+/// A convolution, a deconvolution or a filter gradient of any rank, type, layout and geometry.
+Spec random_layer(std::mt19937& random) {
+  const auto pick = [&](std::initializer_list<int> options) -> std::int64_t {
+    return options.begin()[random() % options.size()];
+  };
+  const std::int64_t rank = pick({1, 2, 2, 3});
+  const std::int64_t groups = pick({1, 1, 2, 4});
+  const std::int64_t inputs = pick({16, 21, 24});
+  const std::int64_t outputs = pick({8, 11, 32});
+  const std::int64_t filter = pick({1, 2, 3, rank < 3 ? 4 : 1});
+  const std::int64_t stride = pick({1, 2, 3, rank < 3 ? 4 : 1});
+  const std::int64_t dilation = pick({1, 1, 2});
+  const std::int64_t pad = pick({0, 1}) * (filter / 2);
+  Shape image = {pick({16, 17}) / (rank == 3 ? 2 : 1), groups * inputs};
+  Shape gradient = {image[0], groups * outputs};
+  for (int dimension = 0; dimension < rank; ++dimension) {
+    image.push_back(rank == 1 ? pick({24, 37}) : rank == 2 ? pick({7, 8}) : 5 + (dimension == 0 ? stride : 0));
+    gradient.push_back((image.back() + 2 * pad - (filter - 1) * dilation - 1) / stride + 1);
+  }
+  const auto weights = [&](std::int64_t first, std::int64_t second) {
+    Shape shape = {first, second};
+    shape.resize(2 + rank, filter);
+    return shape;
+  };
+  Params params = {{"stride", stride}, {"pad", pad}, {"dilation", dilation}, {"groups", groups}};
+  const auto type = static_cast<DType>(pick({0, 1, 2, 3}));
+  const bool last = pick({0, 1}) != 0;
+  switch (pick({0, 1, 2})) {
+    case 0:
+      return layer("conv", type, {{"x", image}, {"w", weights(gradient[1], inputs)}, {"y"}}, params, last);
+    case 1:
+      image[0] = rank == 1 ? 2 : 1;
+      return layer("deconv", type, {{"x", image}, {"w", weights(image[1], outputs)}, {"y"}}, params, last);
+    default:
+      params["filter"] = Shape(rank, filter);
+      return layer("conv_weight_grad", type, {{"x", image}, {"dy", gradient}, {"dw"}}, params, last);
+  }
+}
+
+TEST_CASE("random geometries are right under schedules from all over the list") {
+  testing::on_devices({"cuda"}, [&](const Device& device) {
+    std::mt19937 random(1);
+    for (int trial = 0; trial < 24; ++trial) {
+      Spec spec = random_layer(random);
+      const std::vector<Schedule> schedules = candidate_schedules(spec, device).front();
+      spec.group_schedules = {schedules[random() % schedules.size()]};
+      check_on(spec, device);
+    }
+  });
+}
+
+TEST_CASE("older tensor cores get their own atoms") {
+  const Spec spec = layer("conv", DType::f16, {{"x", {8, 32, 16, 16}}, {"w", {32, 32, 3, 3}}, {"y"}}, {}, true);
+  CHECK(emit(spec, {"ptx", "sm_80"}, Stage::ptx).find("mma.sync.aligned.m16n8k16") != std::string::npos);
+  CHECK(emit(spec, {"ptx", "sm_90a"}, Stage::ptx).find("wgmma.mma_async") != std::string::npos);
+}
+
+}  // namespace
+}  // namespace kiln
