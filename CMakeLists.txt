@@ -3,6 +3,7 @@ project(kiln VERSION 0.1.0 DESCRIPTION "A JIT kernel compiler for tensor express
 
 option(KILN_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_PYTHON "Build the Python module" OFF)
+set(KILN_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize")
 option(KILN_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -11,6 +12,12 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+if(KILN_SANITIZE)
+  # LLVM is built without the type information that the check of virtual calls needs.
+  add_compile_options(-fsanitize=${KILN_SANITIZE} -fno-sanitize=vptr -fno-sanitize-recover=all -gline-tables-only)
+  add_link_options(-fsanitize=${KILN_SANITIZE})
+endif()
 
 include(cmake/Layers.cmake)
 find_package(fmt REQUIRED)

@@ -36,7 +36,10 @@ function(kiln_library target name file)
   target_compile_features(${target} INTERFACE cxx_std_20)
   target_include_directories(${target} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   # Never unloaded: the threads of drivers, and handlers at exit, refer to it.
-  target_link_options(${target} PRIVATE LINKER:--version-script=${exports},--gc-sections,--no-undefined,--as-needed,-z,nodelete)
+  target_link_options(${target} PRIVATE LINKER:--version-script=${exports},--gc-sections,--as-needed,-z,nodelete)
+  if(NOT KILN_SANITIZE)  # A sanitizer's own functions come from the program.
+    target_link_options(${target} PRIVATE LINKER:--no-undefined)
+  endif()
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${file} EXPORT_NAME ${name} LINK_DEPENDS ${exports}
                                              LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 endfunction()

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "support/arithmetic.h"
+#include "support/error.h"
 
 namespace kiln::tuner {
 namespace {
@@ -27,6 +28,18 @@ std::vector<TensorView> views_of(const std::vector<Buffer>& buffers, const std::
   std::vector<TensorView> views;
   for (std::size_t i = 0; i < tensors.size(); ++i) views.push_back(buffers[i].view(tensors[i].type));
   return views;
+}
+
+/// Refuses before any data is made up. Each tensor is held twice: once pristine, and once to launch on.
+void require_room(const DeviceInfo& device, const Interface& tensors) {
+  double bytes = 0;
+  for (const auto* list : {&tensors.inputs, &tensors.outputs}) {
+    for (const TensorInfo& tensor : *list) bytes += 2 * static_cast<double>(tensor.type.storage_bytes());
+  }
+  if (bytes > static_cast<double>(device.memory_bytes)) {
+    refuse("cannot allocate {:.0f} bytes of scratch tensors on {}, which has {}", bytes, device.id,
+           device.memory_bytes);
+  }
 }
 
 }  // namespace
@@ -53,6 +66,7 @@ HostTensor random_tensor(const TensorType& type, unsigned seed) {
 }
 
 Testbed::Testbed(const Device& device, Interface tensors) : stream_(device.stream()), tensors_(std::move(tensors)) {
+  require_room(device.info(), tensors_);
   for (const TensorInfo& input : tensors_.inputs) {
     host_inputs_.push_back(random_tensor(input.type, host_inputs_.size()));
     pristine_.inputs.push_back(upload(stream_, host_inputs_.back().storage()));

@@ -1,4 +1,4 @@
-kiln_test(api kiln ${CMAKE_DL_LIBS})
+kiln_test(api kiln fmt::fmt ${CMAKE_DL_LIBS})
 
 # Whole programs, which pass if they exit with 0.
 foreach(source c_api_test.c exit_test.cpp)

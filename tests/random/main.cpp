@@ -27,6 +27,7 @@ struct Options {
   int shrink = 200;
   int max_failures = 10;
   std::string out = ".";
+  std::string only;
   bool print = false;
   bool dry = false;
 };
@@ -35,6 +36,7 @@ struct Outcome {
   Case tested;
   std::vector<int64_t> choices;
   std::string fault;  ///< Empty if it passed.
+  bool passed_over = false;
 
   /// Shrinking must not wander from one fault to another.
   std::string kind() const { return fault.substr(0, fault.find(':')); }
@@ -47,6 +49,10 @@ Outcome attempt(Choices choices, std::uint64_t seed, const Device& device, const
     if (options.print) fmt::print("{}", outcome.tested.spec.source);
     Choices for_schedules(~seed);
     choose_schedules(for_schedules, outcome.tested.spec, device);
+    const auto& schedules = outcome.tested.spec.group_schedules;
+    outcome.passed_over =
+        !options.only.empty() && std::ranges::count(schedules, options.only, &Schedule::template_name) == 0;
+    if (outcome.passed_over) return outcome;
     if (options.print) fmt::print("{}\n", outcome.tested.spec.json());
     std::fflush(stdout);
     if (options.dry) {
@@ -125,6 +131,7 @@ class Campaign {
       *fmt::format_to(last_words.data(), "seed {} crashed\n", seed) = 0;
       const double begun = elapsed();
       const Outcome outcome = attempt(Choices(seed), seed, device_, options_);
+      if (outcome.passed_over) continue;
       const double seconds = elapsed() - begun;
       if (!outcome.fault.empty()) report(shrink(outcome, seed, device_, options_), seed);
       const std::lock_guard lock(mutex_);
@@ -168,6 +175,7 @@ int main(int argc, char** argv) {
   app.add_option("--shrink", options.shrink, "How many smaller programs to try for each failure");
   app.add_option("--max-failures", options.max_failures, "Stop after this many");
   app.add_option("--out", options.out, "The folder for the specs that fail")->check(CLI::ExistingDirectory);
+  app.add_option("--template", options.only, "Run only the programs that use this one");
   app.add_flag("--print", options.print, "Print each program before it runs");
   app.add_flag("--dry", options.dry, "Only generate the code: no driver compiles or runs it");
   CLI11_PARSE(app, argc, argv);

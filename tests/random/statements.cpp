@@ -232,9 +232,10 @@ void write_scan_or_scatter(Writer& writer) {
   const Tensor x = writer.subject(1);
   const Axes axes = writer.indices_of(x);
   Axes indices = axes;
-  Axis& place = indices[choices.below(std::ssize(axes))];
+  Axis& place = choices.one_in(3) ? indices[choices.below(std::ssize(axes))]
+                                  : *std::ranges::max_element(indices, {}, &Axis::extent);
   const Axis along = place;
-  const int64_t room = 32 * writer.budget() / points(axes);
+  const int64_t room = std::min<int64_t>(1'000'000 / points(axes), 300);
   std::string condition;
   if (along.extent <= room && choices.one_in(2)) {
     place = writer.index(along.extent + choices.among({0, 0, 2}));

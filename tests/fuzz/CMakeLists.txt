@@ -1,0 +1,18 @@
+# The targets are always compiled, so that they keep up with the code. The preset `fuzz` links them with libFuzzer.
+function(kiln_fuzzer name)
+  if(KILN_SANITIZE MATCHES fuzzer)
+    add_executable(fuzz_${name} ${name}.cpp)
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(fuzz_${name} OBJECT ${name}.cpp)
+  endif()
+  target_link_libraries(fuzz_${name} PRIVATE ${ARGN})
+  kiln_warnings(fuzz_${name})
+endfunction()
+
+kiln_fuzzer(source kiln_language kiln_passes)
+kiln_fuzzer(spec kiln_compiler)
+kiln_fuzzer(lock kiln_compiler)
+kiln_fuzzer(plan kiln_plan)
+kiln_fuzzer(npy kiln_runtime)
+target_sources(fuzz_npy PRIVATE ${PROJECT_SOURCE_DIR}/cli/npy.cpp)
