@@ -122,7 +122,7 @@ class Session:
         if self.options.warm:
             row.pop("inductor_compile_ms", None)
         for index, schedule in enumerate(self.schedules.get(name, [])):
-            found = self.worker(*kiln_call, schedule) if index else default
+            found = self.worker(*kiln_call, schedule) if index or self.options.lock else default
             kept = {key: value for key, value in found.items() if key != "compile_ms"}
             row.setdefault("candidates", []).append(
                 {"schedule": schedule, **kept, "accurate": report.is_accurate(found, row)}

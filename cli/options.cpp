@@ -1,14 +1,14 @@
 #include "cli/options.h"
 
-#include "cli/files.h"
+#include <filesystem>
+
 #include "cli/refuse.h"
 
 namespace kiln::cli {
 namespace {
 
 std::vector<Spec> specs_named(const std::string& name) {
-  if (name.find_first_of("./") == std::string::npos) return {Spec{.op = name}};
-  return extension_of(name) == ".kiln" ? std::vector{Spec::load(name)} : Spec::load_list(name);
+  return name.find_first_of("./") == std::string::npos ? std::vector{Spec{.op = name}} : Spec::load_list(name);
 }
 
 void apply_flags(Spec& spec, const Options& options) {

@@ -23,6 +23,17 @@ std::string name_of(const Target& target) {
   return fmt::format("{} {}", kBackends[static_cast<int>(target.backend)], kind);
 }
 
+/// The stride of a dimension of size 1 means nothing, and libraries differ on it. Here it spans all that follows.
+TensorType canonical(TensorType type) {
+  std::vector<int64_t>& strides = type.strides;
+  int64_t span = 1;
+  for (std::size_t d = strides.size(); d-- > 0;) {
+    if (type.shape[d] == 1) strides[d] = span;
+    span = std::max(span, std::abs(strides[d]) * type.shape[d]);
+  }
+  return type;
+}
+
 LockEntry subject_of(const Spec& spec, const ir::Program& program, const Target& target, const std::string& device) {
   LockEntry entry{.op = program.name, .target = name_of(target), .device = device};
   for (const auto& [name, value] : spec.params) entry.params[name] = value.source();
@@ -33,8 +44,8 @@ LockEntry subject_of(const Spec& spec, const ir::Program& program, const Target&
   for (const auto* list : {&tensors.inputs, &tensors.outputs}) {
     for (const auto& [name, type, same_as] : *list) {
       entry.tensors[name] = fmt::format("{}[{}]", kiln::name_of(type.dtype), fmt::join(type.shape, ","));
-      family += fmt::format(" {} {} {}", name, kiln::name_of(type.dtype), fmt::join(order_of(type), ","));
-      details += fmt::format(" {} {} {}", fmt::join(type.strides, ","), type.offset, same_as);
+      family += fmt::format(" {} {} {}", name, kiln::name_of(type.dtype), fmt::join(order_of(canonical(type)), ","));
+      details += fmt::format(" {} {} {}", fmt::join(canonical(type).strides, ","), type.offset, same_as);
     }
   }
   // A search under the spec's constraints must not displace a free one.

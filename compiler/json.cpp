@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "support/error.h"
@@ -68,6 +69,10 @@ std::string JsonField::text() const {
 }
 
 std::int64_t JsonField::integer() const {
+  // Some programs write 64 as 64.0. Up to 2^53, nothing can have been lost.
+  if (value_->is_number_float() && std::abs(number()) <= 0x1p53 && number() == std::trunc(number())) {
+    return static_cast<std::int64_t>(number());
+  }
   const bool too_large = value_->is_number_unsigned() && value_->get<std::uint64_t>() > INT64_MAX;
   if (!value_->is_number_integer() || too_large) must_be("an integer of at most 64 bits");
   return value_->get<std::int64_t>();

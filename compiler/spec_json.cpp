@@ -1,5 +1,7 @@
 // A spec as JSON, in both directions.
 
+#include <strings.h>
+
 #include <algorithm>
 #include <filesystem>
 
@@ -200,7 +202,9 @@ Spec Spec::parse(std::string_view json, const std::string& directory) {
 }
 
 std::vector<Spec> Spec::load_list(const std::string& path) {
-  if (path.ends_with(".kiln")) return {Spec{.source = read_file(path, kMaxSourceBytes), .file_name = path}};
+  if (strcasecmp(std::filesystem::path(path).extension().c_str(), ".kiln") == 0) {
+    return {Spec{.source = read_file(path, kMaxSourceBytes), .file_name = path}};
+  }
   const std::string text = read_file(path, kMaxSpecBytes);
   try {
     const Json json = compiler::parse_json(text);

@@ -42,6 +42,11 @@ std::string escaped(std::string_view text) {
   return html;
 }
 
+double to_three_figures(double value) {
+  const double unit = std::pow(10, std::floor(std::log10(value)) - 2);
+  return std::round(value / unit) * unit;
+}
+
 struct Point {
   double microseconds;
   std::string_view kind;  ///< Its class in the style sheet.
@@ -60,7 +65,7 @@ class Plot {
     constexpr std::size_t kMostLabels = 10;
     std::string shapes;
     for (int line = 0; line < kGridLines; ++line) {
-      const double time = std::exp(std::lerp(bottom_, top_, line / (kGridLines - 1.0)));
+      const double time = to_three_figures(std::exp(std::lerp(bottom_, top_, line / (kGridLines - 1.0))));
       shapes += fmt::format(R"(<line x1="{0}" x2="{1}" y1="{2:.1f}" y2="{2:.1f}"/>)"
                             R"(<text x="{3}" y="{2:.1f}" dy="4" text-anchor="end">{4:.{5}f}</text>)",
                             kLeft, kWidth, y_of(time), kLeft - 5, time, time < 100 ? 1 : 0);
@@ -112,10 +117,11 @@ std::string plots_of(const Tuning& tuning) {
   for (const Trial& trial : tuning.trials) add(trial, "trial");
   add(tuning.trials.front(), "default");
   add(tuning.trials[tuning.best], "best");
-  if (times.empty()) return "";
+  std::erase_if(knobs, [](const auto& knob) { return knob.second.size() < 2; });
+  if (knobs.empty()) return "";
 
   const Plot plot(std::ranges::min(times), std::ranges::max(times));
-  std::string html = R"(<p>Microseconds against each knob: <span class="best">● best</span> &nbsp;
+  std::string html = R"(<p>Microseconds against each knob that varied: <span class="best">● best</span> &nbsp;
 <span class="default">● default</span> &nbsp; <span class="trial">● others</span></p>)";
   for (const auto& [knob, columns] : knobs) html += plot.svg(knob, columns);
   return html;

@@ -42,8 +42,7 @@ class Search {
         space_(std::move(space)),
         crew_(crew),
         options_(options),
-        compiling_(crew.compilers()),
-        candidates_(space_.remaining() + 1) {}
+        compiling_(crew.compilers()) {}
 
   void run() {
     try {
@@ -61,7 +60,7 @@ class Search {
       tuning_.best = 0;
       end_early(Tuning::Status::failed);
     }
-    tuning_.untried = candidates_ - std::min(candidates_, trials_.size());
+    tuning_.untried = space_.size() - std::min(space_.size(), trials_.size());
   }
 
  private:
@@ -72,7 +71,7 @@ class Search {
   double best_microseconds() const { return trials_[tuning_.best].microseconds(); }
 
   void wait() {
-    const double tried = static_cast<double>(trials_.size()) / static_cast<double>(candidates_);
+    const double tried = static_cast<double>(trials_.size()) / static_cast<double>(space_.size());
     if (!options_.keep_going(std::min(1.0, std::max(spent(), tried)))) throw Interrupted();
     crew_.wait();
   }
@@ -150,6 +149,7 @@ class Search {
   void explore() {
     while (spent() < kLastFinish) {
       collect_compiled();
+      if (space_.remaining() == 0 && compiled_.empty()) space_.extend_around(trials_[tuning_.best].schedules);
       start_compiling();
       if (compiled_.empty() && !crew_.compiling()) break;
       if (compiled_.empty() || (!device_.is_gpu && crew_.compiling())) {
@@ -215,7 +215,6 @@ class Search {
   const SearchOptions& options_;
   std::vector<Schedules> compiling_;  ///< What each compiler was last given.
   std::deque<Trial> compiled_;
-  const std::size_t candidates_;
   const Clock::time_point start_ = Clock::now();
   double lost_seconds_ = 0;
   bool closed_ = false;  ///< To new candidates.

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <set>
+#include <utility>
 
 #include "support/error.h"
 #include "support/names.h"
@@ -77,6 +77,22 @@ std::vector<Knobs> combinations(const TuneSpec& tune) {
   return points;
 }
 
+bool lies_in(const TuneSpec& tune, const Schedule& schedule) {
+  return std::ranges::all_of(schedule.knobs, [&](const auto& knob) {
+    const auto listed = tune.space.find(knob.first);
+    return listed == tune.space.end() || std::ranges::count(listed->second, knob.second) > 0;
+  });
+}
+
+/// Half and double, and for a small count also the next on each side.
+std::set<std::int64_t> steps_from(std::int64_t value) {
+  constexpr std::int64_t kSmall = 6;
+  std::set<std::int64_t> steps = {value / 2, value * 2};
+  if (value <= kSmall) steps.insert({value - 1, value + 1});
+  std::erase_if(steps, [&](std::int64_t step) { return step < 1 || step == value; });
+  return steps;
+}
+
 std::size_t differences(const Schedule& a, const Schedule& b) {
   if (a.template_name != b.template_name) return SIZE_MAX;
   return std::ranges::count_if(a.knobs, [&](const auto& knob) { return std::ranges::count(b.knobs, knob) == 0; });
@@ -84,8 +100,11 @@ std::size_t differences(const Schedule& a, const Schedule& b) {
 
 }  // namespace
 
-Space::Space(const Spec& spec, const Device& device) {
-  for (const std::vector<Schedule>& group : candidate_schedules(spec, device)) defaults_.push_back(group.front());
+Space::Space(const Spec& spec, const Device& device) : spec_(spec), device_(device) {
+  for (const std::vector<Schedule>& group : candidate_schedules(spec, device)) {
+    learn(defaults_.size(), group.front());
+    defaults_.push_back(group.front());
+  }
   const std::vector<Knobs> points = combinations(spec.tune);
   Spec open = spec;
   for (const auto& [knob, values] : spec.tune.space) {
@@ -96,19 +115,40 @@ Space::Space(const Spec& spec, const Device& device) {
 
   // Every combination's first proposal for every group comes before any one's second.
   std::multimap<std::size_t, Change> by_rank;
-  std::set<std::tuple<std::size_t, std::string, Knobs>> seen;
   for (const Knobs& point : points) {
     const Proposals proposals = propose(open, point, device);
     for (std::size_t group = 0; group < proposals.size(); ++group) {
       for (std::size_t rank = 0; rank < proposals[group].size(); ++rank) {
         const Schedule& schedule = proposals[group][rank];
-        if (schedule != defaults_[group] && seen.emplace(group, schedule.template_name, schedule.knobs).second) {
-          by_rank.emplace(rank, Change{group, schedule});
-        }
+        if (learn(group, schedule)) by_rank.emplace(rank, Change{group, schedule});
       }
     }
   }
   for (auto& [rank, change] : by_rank) untried_.push_back(std::move(change));
+}
+
+bool Space::learn(std::size_t group, const Schedule& schedule) {
+  return known_.emplace(group, schedule.template_name, schedule.knobs).second;
+}
+
+void Space::extend_around(const Schedules& best) {
+  if (std::exchange(centre_, best) == best) return;
+  Spec varied = spec_;
+  varied.schedule = {};
+  for (std::size_t group = 0; group < best.size(); ++group) {
+    if (!lies_in(spec_.tune, best[group])) continue;  // as the default need not
+    for (const auto& [knob, value] : best[group].knobs) {
+      const bool own = !spec_.group_schedules.empty() && spec_.group_schedules[group].knobs.contains(knob);
+      if (own || spec_.schedule.knobs.contains(knob) || spec_.tune.space.contains(knob)) continue;
+      for (const std::int64_t step : steps_from(value)) {
+        varied.group_schedules = best;
+        varied.group_schedules[group].knobs[knob] = step;
+        const Proposals proposals = propose(varied, {}, device_);
+        if (!proposals.empty() && learn(group, proposals[group].front()))
+          untried_.push_back({group, proposals[group].front()});
+      }
+    }
+  }
 }
 
 Schedules Space::next(const Schedules& best) {

@@ -1,6 +1,7 @@
 #pragma once
 
-#include <optional>
+#include <set>
+#include <tuple>
 #include <vector>
 
 #include "kiln/inspect.hpp"
@@ -18,6 +19,11 @@ class Space {
 
   const Schedules& defaults() const { return defaults_; }
   std::size_t remaining() const { return untried_.size(); }
+  /// Of all the candidates so far, the default included.
+  std::size_t size() const { return known_.size() - defaults_.size() + 1; }
+
+  /// Adds the valid schedules that are one step from `best` in one knob that the spec leaves free.
+  void extend_around(const Schedules& best);
 
   /// `best` with one group's schedule changed. By turns, the change is the templates' next proposal and the untried one
   /// most like what that group has now. Something must remain.
@@ -29,7 +35,14 @@ class Space {
     Schedule schedule;
   };
 
+  /// Whether the schedule is new to the group.
+  bool learn(std::size_t group, const Schedule& schedule);
+
+  Spec spec_;
+  Device device_;
   Schedules defaults_;
+  std::set<std::tuple<std::size_t, std::string, Knobs>> known_;
+  Schedules centre_;             ///< Of the last extension.
   std::vector<Change> untried_;  ///< The likely best first.
   bool near_best_ = true;
 };

@@ -15,6 +15,8 @@ constexpr int64_t kRotationBytes = int64_t{256} << 20;
 constexpr int64_t kMostSets = 64;
 /// What starting a lone call can add to its time.
 constexpr double kLaunchSeconds = 20e-6;
+constexpr double kLongestStall = 50e-3;
+constexpr int kMoreChances = 2;
 constexpr double kPassSeconds = 1e-3;
 constexpr double kRoundSeconds = 10e-3;
 
@@ -96,8 +98,13 @@ std::vector<double> Testbed::time(const Kernel& kernel, int samples, double cuto
   while (std::ssize(sets_) < std::min(kMostSets, ceil_div(kRotationBytes, bytes))) sets_.push_back(allocate());
   reserve_workspace(kernel);
 
-  const double once = time_passes(kernel, 1, 1).front();
-  if (once > cutoff_seconds + kLaunchSeconds) return {once};
+  // Other programs can hold up one call for many milliseconds, so a short one that seems slow has more chances.
+  const double slow = cutoff_seconds + kLaunchSeconds;
+  double once = time_passes(kernel, 1, 1).front();
+  for (int chance = 0; chance < kMoreChances && once > slow && once < kLongestStall; ++chance) {
+    once = std::min(once, time_passes(kernel, 1, 1).front());
+  }
+  if (once > slow) return {once};
   // A pass is long enough to hide its start, and is made of whole rounds of the sets unless one would take too long.
   const auto fitting = static_cast<int64_t>(kPassSeconds / std::max(once, kLaunchSeconds)) + 1;
   const int64_t round = std::ssize(sets_);
@@ -137,10 +144,10 @@ void Testbed::reserve_workspace(const Kernel& kernel) {
   if (workspace_.size() < kernel.workspace_bytes()) workspace_ = Buffer(stream_.device(), kernel.workspace_bytes());
 }
 
-double median(std::vector<double> samples) {
-  const auto middle = samples.begin() + std::ssize(samples) / 2;
-  std::ranges::nth_element(samples, middle);
-  return *middle;
+double lower_quartile(std::vector<double> samples) {
+  const auto quartile = samples.begin() + std::ssize(samples) / 4;
+  std::ranges::nth_element(samples, quartile);
+  return *quartile;
 }
 
 }  // namespace kiln::tuner

@@ -48,6 +48,7 @@ class Testbed {
   Buffer workspace_;
 };
 
-double median(std::vector<double> samples);
+/// What stands for a kernel's times: other programs only ever add to them, and the very least may be a fluke.
+double lower_quartile(std::vector<double> samples);
 
 }  // namespace kiln::tuner

@@ -31,7 +31,7 @@ double time_call(const Kernel& kernel) {
   constexpr double kTooSlowToRepeat = 0.5;
   tuner::Testbed testbed(kernel.device(), {kernel.inputs(), kernel.outputs()});
   testbed.run(kernel);
-  return tuner::median(testbed.time(kernel, kSamples, kTooSlowToRepeat));
+  return tuner::lower_quartile(testbed.time(kernel, kSamples, kTooSlowToRepeat));
 }
 
 double Roofline::seconds(const Spec& spec) {

@@ -51,7 +51,7 @@ std::string source_of(Spec spec, const tuner::Schedules& schedules, const Device
 
 }  // namespace
 
-double Trial::microseconds() const { return tuner::median(final_samples.empty() ? samples : final_samples); }
+double Trial::microseconds() const { return tuner::lower_quartile(final_samples.empty() ? samples : final_samples); }
 
 std::string Trial::label(std::size_t group, const std::string& knob) const {
   return schedules.size() > 1 ? fmt::format("{}.{}", group + 1, knob) : knob;

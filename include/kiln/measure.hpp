@@ -23,7 +23,8 @@ struct Accuracy {
 /// Runs the spec on random data, and compares each output with the reference interpreter's.
 KILN_API std::vector<Accuracy> check(const Spec& spec, const Device& device);
 
-/// The median seconds of one call on random data. Calls rotate through enough tensors that none is found in a cache.
+/// The seconds of one call on random data, as the lower quartile of several passes. Calls rotate through enough tensors
+/// that none is found in a cache.
 KILN_API double time_call(const Kernel& kernel);
 
 /// A device's measured peaks: its copy rate, and the rate of kiln's own large matrix product in each type.

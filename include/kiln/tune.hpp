@@ -23,7 +23,7 @@ struct KILN_API Trial {
   std::vector<double> samples;        ///< Microseconds of a call, as the search saw them.
   std::vector<double> final_samples;  ///< The same, in turns with the other finalists; empty if it was not one.
 
-  /// The median of the final samples, or else of the others. The trial must be correct.
+  /// The lower quartile of the final samples, or else of the others. The trial must be correct.
   double microseconds() const;
   /// What tables call one group's knob: "threads", or "2.threads" where there are several groups.
   std::string label(std::size_t group, const std::string& knob) const;

@@ -103,7 +103,7 @@ class Kernel:
         return outputs
 
     def time(self) -> float:
-        """The median seconds of one call on random data, with cold caches."""
+        """The seconds of one call on random data, with cold caches."""
         return self._native.time()
 
 

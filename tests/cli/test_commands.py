@@ -36,6 +36,14 @@ def test_emit_writes_a_spec_that_replays_it(command, tmp_path):
     assert command("emit", spec).stdout == (tmp_path / source).read_text()
 
 
+def test_files_as_other_programs_save_them(command, tmp_path):
+    source = "def twice(x: T[N]) -> (y: T[N]) {\r\n  y[i] = 2 * x[i]\r\n}\r\n"
+    (tmp_path / "TWICE.KILN").write_text(source, encoding="utf-8-sig")
+    spec = {"file": "TWICE.KILN", "tensors": {"x": {"dtype": "f32", "shape": [64.0]}}}
+    (tmp_path / "SPEC.JSON").write_text(json.dumps(spec), encoding="utf-8-sig")
+    assert command("emit", "SPEC.JSON").stdout == command("emit", "TWICE.KILN", "--tensor", "x=f32[64]").stdout
+
+
 def test_explain_shows_the_schedule_and_its_origin(command):
     assert "(default)" in command("explain", *MVN).stdout
     fixed = command("explain", *MVN, "--schedule", "vector_width=2").stdout
