@@ -7,7 +7,6 @@ import re
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 
@@ -29,22 +28,24 @@ VARIED = [
 
 
 def compare_budgets(names: list[str], specs: list[Spec], device: str, budget: float) -> None:
-    """The default and both winners are timed again in turns, so that neither search judges itself."""
-    short = kiln.tune(specs, device, lock="", budget_seconds=budget)
-    for name, tuning in zip(names, short, strict=True):
-        print(f"{name:22} {tuning.summary}", flush=True)
-    long = kiln.tune(specs, device, lock="", budget_seconds=10 * budget)
-    print(f"{'case':22} {'default':>9} {'short':>9} {'long':>9} short/long  tried", flush=True)
-    for name, spec, brief, patient in zip(names, specs, short, long, strict=True):
-        if not (brief.best and patient.best):
-            print(f"{name:22} {patient.summary}")
+    """Where the two winners differ, they are timed again in turns, so that neither search judges itself."""
+
+    def search(seconds: float) -> list[kiln.Tuning]:
+        tunings = kiln.tune(specs, device, lock="", budget_seconds=seconds)
+        for name, tuning in zip(names, tunings, strict=True):
+            print(f"{name:22} within {seconds:g} s: {tuning.summary}", flush=True)
+        return tunings
+
+    for name, spec, short, long in zip(names, specs, search(budget), search(10 * budget), strict=True):
+        if not (short.best and long.best):
             continue
-        schedules = [json.dumps(trial.schedule) for trial in (brief.trials[0], brief.best, patient.best)]
-        kernels = {schedule: kiln.compile(spec, device, json.loads(schedule)) for schedule in schedules}
-        rounds = [{schedule: kernel.time() for schedule, kernel in kernels.items()} for _ in range(3)]
-        default, quick, slow = (1e6 * median(times[schedule] for times in rounds) for schedule in schedules)
-        tried = f"{len(brief.trials)} and {len(patient.trials)} of {len(patient.trials) + patient.untried}"
-        print(f"{name:22} {default:9.1f} {quick:9.1f} {slow:9.1f} {quick / slow:10.3f}  {tried}", flush=True)
+        if short.best.schedule == long.best.schedule:
+            print(f"{name:22} the same schedule", flush=True)
+            continue
+        kernels = [kiln.compile(spec, device, trial.schedule) for trial in (short.best, long.best)]
+        rounds = [[kernel.time() for kernel in kernels] for _ in range(2)]
+        quick, patient = 1e6 * np.min(rounds, axis=0)
+        print(f"{name:22} short {quick:.1f} us, long {patient:.1f} us: {quick / patient:.3f}", flush=True)
 
 
 def kernel_tuner_seconds(sources: list[str], shape: list[int]) -> float:
@@ -77,7 +78,7 @@ def compare_pace(device: str, shape: list[int]) -> None:
     def spec_for(function: str) -> Spec:
         return {"op": "activation", "params": {"act": function}, "tensors": {"x": {"dtype": "f32", "shape": shape}}}
 
-    specs = [spec_for(function) for function in ("cos", "gelu", "softplus", "tanh")]
+    specs = [spec_for(function) for function in ("cos", "gelu", "softplus")]
     start = time.perf_counter()
     tunings = kiln.tune(specs, device, lock="", budget_seconds=1000)
     ours = time.perf_counter() - start
