@@ -83,7 +83,7 @@ std::optional<Share> binary_share(Op op, bool first, const Real& g, const Real& 
     case Op::subtract:
       return Share{first ? g : -g};
     case Op::multiply:
-      return Share{g * other};
+      return Share{first ? g * b : a * g};
     case Op::divide:
       return Share{first ? g / b : -(g / b * y)};
     case Op::remainder:

@@ -221,7 +221,7 @@ TEST_CASE("the gradients of conv are the reductions of deconv and conv_weight_gr
                  "f32(d_y[n, k + 3 * (j1 // 4), o0]) * f32(w[k + 3 * (j1 // 4), j1 % 4, r0])))");
   check_contains(to_string(backward),
                  "f16(sum(n < 2, o0 < 4, h0 < 9 where 2 * o0 + r0 == h0: "
-                 "f32(d_y[n, k, o0]) * f32(x[n, c + 4 * (k // 3), h0])))");
+                 "f32(x[n, c + 4 * (k // 3), h0]) * f32(d_y[n, k, o0])))");
 }
 
 TEST_CASE("a gradient is refused for what is not a real input") {
