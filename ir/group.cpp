@@ -4,6 +4,12 @@
 
 namespace kiln::ir {
 
+double points_of(std::span<const Variable> variables) {
+  double points = 1;
+  for (const Variable& variable : variables) points *= static_cast<double>(variable.extent());
+  return points;
+}
+
 std::vector<Expr> values_of(const Group& group) {
   std::vector<Expr> values;
   values.reserve(group.stores.size());

@@ -38,6 +38,9 @@ struct FusedProgram {
 
 std::vector<Expr> values_of(const Group& group);
 
+/// How many points the variables span, as a real because it may be any size.
+double points_of(std::span<const Variable> variables);
+
 /// Says which column of a row each variable of a reduction stands for: one with its extent, in order where there is a
 /// choice. Nothing if the extents differ.
 std::optional<Substitution> pair_by_extent(const std::vector<Variable>& from, std::vector<Variable> to);

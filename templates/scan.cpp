@@ -246,6 +246,7 @@ const Template kScan = {
     .matches = [](const Problem& problem) { return !find_scans(problem.group).empty(); },
     .candidates = scan_candidates,
     .lower = lower_scans,
+    .most_points = [](const ir::Group& group) { return points_of(group.domain); },
 };
 
 }  // namespace kiln::templates

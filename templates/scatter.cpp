@@ -52,12 +52,6 @@ struct Scatter {
   }
 };
 
-double count_terms(const ir::Reduce& reduce) {
-  double product = 1;
-  for (const Variable& variable : reduce.variables) product *= static_cast<double>(variable.extent());
-  return product;
-}
-
 /// The value that an equality gives to a variable.
 std::optional<Expr> solve_for(const Variable& variable, const Expr& equality) {
   Index sum;  // The equality is `sum == computed`.
@@ -97,7 +91,7 @@ std::vector<Scatter> find_scatters(const ir::Group& group) {
   std::vector<Scatter> scatters;
   for (const Expr& node : outermost_reductions(group)) {
     Scatter scatter = as_scatter(node);
-    const double terms = count_terms(scatter.terms);
+    const double terms = points_of(scatter.terms.variables);
     if (scatter.bins() > kFew && terms > kFew && terms < 0x1p62) scatters.push_back(std::move(scatter));
   }
   return scatters;
@@ -112,7 +106,7 @@ class Bins {
         memory_(memory),
         threads_(knob(knobs, "threads")),
         vector_width_(knob(knobs, "vector_width")),
-        terms_(static_cast<int64_t>(count_terms(scatter.terms))),
+        terms_(static_cast<int64_t>(points_of(scatter.terms.variables))),
         axes_(axes_in_store_order(problem)),
         batch_(tile_batch()),
         chunk_("chunk", count_chunks()),
@@ -268,6 +262,14 @@ std::vector<Knobs> scatter_candidates(const Problem& problem, const Knobs& fixed
   return std::move(candidates).best_first();
 }
 
+double most_scattered_points(const ir::Group& group) {
+  double terms_in_bin = 1;
+  for (const Scatter& scatter : find_scatters(group)) {
+    terms_in_bin = std::max(terms_in_bin, points_of(scatter.terms.variables) / static_cast<double>(scatter.bins()));
+  }
+  return points_of(group.domain) * terms_in_bin;
+}
+
 }  // namespace
 
 const Template kScatter = {
@@ -275,6 +277,7 @@ const Template kScatter = {
     .matches = [](const Problem& problem) { return !find_scatters(problem.group).empty(); },
     .candidates = scatter_candidates,
     .lower = lower_scatters,
+    .most_points = most_scattered_points,
 };
 
 }  // namespace kiln::templates

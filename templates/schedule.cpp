@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 
 #include "support/error.h"
 #include "templates/templates.h"
@@ -53,6 +54,11 @@ std::vector<Schedule> candidate_schedules(const Problem& problem, const Schedule
 Steps default_steps(const Problem& problem, Memory& memory) {
   const Schedule schedule = candidate_schedules(problem, {}).front();
   return template_named(schedule.template_name).lower(problem, schedule.knobs, memory);
+}
+
+double most_points(const ir::Group& group, const Schedule& schedule) {
+  const Template& one = template_named(schedule.template_name);
+  return one.most_points != nullptr ? one.most_points(group) : std::numeric_limits<double>::infinity();
 }
 
 Steps lower(const Problem& problem, const Schedule& schedule, const std::string& name, Memory& memory) {

@@ -14,6 +14,9 @@ std::vector<Schedule> candidate_schedules(const Problem& problem, const Schedule
 /// For a template that leaves a part of its work to the others: the steps of that part under its default schedule.
 Steps default_steps(const Problem& problem, Memory& memory);
 
+/// The most points at which a schedule computes anything. Infinite if it computes all that the group spells out.
+double most_points(const ir::Group& group, const Schedule& schedule);
+
 /// The steps of one group under a complete schedule. Its kernels are verified, and their names start with `name`.
 Steps lower(const Problem& problem, const Schedule& schedule, const std::string& name, Memory& memory);
 

@@ -6,10 +6,8 @@
 namespace kiln::templates {
 
 std::vector<ir::Expr> outermost_reductions(const ir::Group& group) {
-  std::vector<ir::Expr> values;
-  for (const ir::Store& store : group.stores) values.push_back(store.value);
   const auto is_reduction = [](const ir::Expr& node) { return node.as<ir::Reduce>() != nullptr; };
-  std::vector<ir::Expr> nodes = ir::post_order(values, std::not_fn(is_reduction));
+  std::vector<ir::Expr> nodes = ir::post_order(values_of(group), std::not_fn(is_reduction));
   std::erase_if(nodes, [&](const ir::Expr& node) {
     return !is_reduction(node) || !std::ranges::is_permutation(node.free_variables(), group.domain);
   });

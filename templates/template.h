@@ -46,6 +46,8 @@ struct Template {
   /// the template lacks are passed over.
   std::vector<Knobs> (*candidates)(const Problem&, const Knobs& fixed);
   Steps (*lower)(const Problem&, const Knobs&, Memory&);
+  /// Of a template that does less work than a group spells out: the most points at which it computes anything.
+  double (*most_points)(const ir::Group&) = nullptr;
 };
 
 }  // namespace kiln::templates

@@ -5,6 +5,7 @@
 #include "compiler/pipeline.h"
 #include "kiln/inspect.hpp"
 #include "runtime/loaded_plan.h"
+#include "templates/schedule.h"
 
 namespace kiln {
 namespace {
@@ -21,7 +22,7 @@ bool is_arithmetic(const ir::Expr& expr) {
 }
 
 /// Each operation on reals, once for every value of the indices that it depends on.
-std::int64_t flops_of(const ir::Group& group, const std::vector<ir::Expr>& nodes) {
+std::int64_t flops_of(const ir::Group& group, const std::vector<ir::Expr>& nodes, double most_points) {
   std::set<ir::Variable> indices(group.domain.begin(), group.domain.end());
   for (const ir::Expr& node : nodes) {
     if (const auto* reduce = node.as<ir::Reduce>()) indices.insert(reduce->variables.begin(), reduce->variables.end());
@@ -36,8 +37,10 @@ std::int64_t flops_of(const ir::Group& group, const std::vector<ir::Expr>& nodes
   double flops = 0;
   for (const ir::Expr& node : nodes) {
     if (!is_real(node.type())) continue;
-    if (const auto* reduce = node.as<ir::Reduce>()) flops += points(node.free_variables()) * points(reduce->variables);
-    if (is_arithmetic(node)) flops += points(node.free_variables());
+    if (const auto* reduce = node.as<ir::Reduce>()) {
+      flops += std::min(points(node.free_variables()) * points(reduce->variables), most_points);
+    }
+    if (is_arithmetic(node)) flops += std::min(points(node.free_variables()), most_points);
   }
   return static_cast<std::int64_t>(std::min(flops, 0x1p56));
 }
@@ -57,7 +60,7 @@ Explanation::Group explain_group(const ir::Group& group, const ir::Program& prog
     if (const auto* access = node.as<ir::Access>()) touched.insert(access->tensor);
   }
   for (const ir::TensorId tensor : touched) result.bytes += bytes_of(program.tensors[tensor].type);
-  result.flops = flops_of(group, nodes);
+  result.flops = flops_of(group, nodes, templates::most_points(group, choice.candidates.front()));
   return result;
 }
 

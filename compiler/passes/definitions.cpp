@@ -34,12 +34,6 @@ bool uses_all(const Expr& expr, std::span<const Variable> variables) {
   return std::ranges::all_of(variables, [&](const Variable& each) { return each.extent() == 1 || expr.uses(each); });
 }
 
-double points_of(std::span<const Variable> variables) {
-  double points = 1;
-  for (const Variable& variable : variables) points *= static_cast<double>(variable.extent());
-  return points;
-}
-
 TensorNames::TensorNames(const Program& program) {
   for (const Tensor& tensor : program.tensors) taken_.insert(tensor.name);
 }

@@ -30,9 +30,6 @@ ir::Expr instantiate(const ir::Definition& definition, std::span<const ir::Index
 /// Whether `expr` uses each of the variables that has more than one value.
 bool uses_all(const ir::Expr& expr, std::span<const ir::Variable> variables);
 
-/// How many points the variables span, as a real because it may be any size.
-double points_of(std::span<const ir::Variable> variables);
-
 /// Hands out names that no tensor has yet.
 class TensorNames {
  public:
