@@ -13,7 +13,7 @@ constexpr int kMostRegisters = 255;
 constexpr int kReservedLocalBytes = 1024;  // For each resident work-group.
 constexpr double kSectorBytes = 32;
 constexpr double kReadBytesPerCycle = 26;
-constexpr double kSharedReadBytesPerCycle = 150;  // Of a packed operand, which many processors read at about one time.
+constexpr double kSharedReadBytesPerCycle = 90;  // Of a packed operand, which many processors read at about one time.
 constexpr double kWriteBytesPerCycle = 16;
 constexpr double kPartBytesPerCycle = 7;  // Of the parts of a split sum, which all processors write at once.
 constexpr double kMemoryLatency = 1700;
@@ -142,7 +142,7 @@ double read_cycles(const Operand& operand, const Tiles& tiles, int vector) {
   for (std::size_t i = 0; i < operand.dimensions.size() && std::abs(operand.dimensions[i].stride) <= run; ++i) {
     if (operand.dimensions[i].stride != 0) run *= reach(operand, i, tiles, vector);
   }
-  const double moved = round_up(static_cast<int64_t>(run * bytes), kSectorBytes) + kSectorBytes / 2;
+  const double moved = round_up(static_cast<int64_t>(run * bytes), kSectorBytes) + 0.75 * kSectorBytes;
   return std::max(elements / run * moved / kReadBytesPerCycle, elements / vector / 8);
 }
 

@@ -145,7 +145,10 @@ std::vector<Expr> epilogue_nodes(const ir::Group& group, const Gemm& gemm) {
 std::optional<Gemm> as_gemm(const Problem& problem, Form form) {
   const std::optional<Expr> sum = sum_of_products(problem.group);
   if (!sum) return std::nullopt;
-  const Expr terms = slide_window_off(problem.program, *sum, form.swap ? 0 : 1);
+  const Expr slid = slide_window_off(problem.program, *sum, form.swap ? 0 : 1);
+  const std::optional<Expr> stacked = form.stack > 1 ? stack_lines(slid, form.swap ? 1 : 0, form.stack) : slid;
+  if (!stacked) return std::nullopt;
+  const Expr& terms = *stacked;
   std::optional<SplitDomain> split = split_domain(problem.group.domain, terms, form);
   if (!split) return std::nullopt;
   ir::Substitution& domain = split->domain;

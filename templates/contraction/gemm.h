@@ -75,6 +75,11 @@ struct Form {
   bool swap = false;  ///< Takes the second factor as the left one.
   /// How many narrow groups of channels are taken as one, with zeros off the diagonal of their right operand.
   int merge = 1;
+  /// How many neighbouring lines of a thin output are taken as columns. They share most of their taps, so that the left
+  /// operand is fetched less often.
+  int stack = 1;
+
+  auto operator<=>(const Form&) const = default;
 };
 
 /// A group as an implicit matrix product: one sum of `left * right`, and whatever the stores make of it.
@@ -96,7 +101,7 @@ struct Gemm {
   int64_t extent(Role role) const;
 };
 
-/// Nothing if the group is no sum of products, or if `form` asks to fold phases or merge groups that it lacks.
+/// Nothing if the group is no sum of products, or if `form` asks for phases, groups or lines that it lacks.
 std::optional<Gemm> as_gemm(const Problem& problem, Form form);
 
 /// The nodes of the stores that are not inside the sum.

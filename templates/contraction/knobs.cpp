@@ -32,6 +32,7 @@ Knobs knobs_of(const Tiling& tiling) {
   Knobs knobs = {{"fold", tiling.gemm.form.fold},
                  {"swap", tiling.gemm.form.swap},
                  {"merge", tiling.gemm.form.merge},
+                 {"stack", tiling.gemm.form.stack},
                  {"warpgroups", tiling.atom->asynchronous()},
                  {"pack", tiling.packed}};
   for (const auto& [name, member] : kNumbers) knobs[name] = tiling.*member;
@@ -41,7 +42,10 @@ Knobs knobs_of(const Tiling& tiling) {
 }
 
 Form form_of(const Knobs& knobs) {
-  return {.fold = knobs.at("fold") != 0, .swap = knobs.at("swap") != 0, .merge = static_cast<int>(knobs.at("merge"))};
+  return {.fold = knobs.at("fold") != 0,
+          .swap = knobs.at("swap") != 0,
+          .merge = static_cast<int>(knobs.at("merge")),
+          .stack = static_cast<int>(knobs.at("stack"))};
 }
 
 Settings settings_of(const Knobs& knobs, const Gemm& gemm, const Target& target) {

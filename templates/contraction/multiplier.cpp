@@ -99,7 +99,7 @@ std::vector<Multiplier::Round> Multiplier::shared_rounds() const {
     }
   }
   std::ranges::sort(all, {}, &Product::left);
-  // Two rounds are in flight, and each must outlast the fetches for the next.
+  // A round must outlast the fetches for the next.
   const int64_t fetches = !atom_.asynchronous() ? tiling_.slabs : tiling_.unit_columns() >= 128 ? 2 : 4;
   std::vector<Round> rounds;
   for (int64_t i = 0, fetched = 0; i < std::ssize(all); ++i) {
@@ -139,20 +139,17 @@ void Multiplier::add_step(const Stage& stage, const Corner& corner, const std::f
   row_starts_.clear();
   const bool chained = tiling_.products > 1;
   const std::vector<Round> rounds = chained ? chained_rounds() : shared_rounds();
+  // A unit has one round in flight and fetches the next meanwhile. Other units fill the gap between its rounds; with
+  // two in flight, ptxas would not let it fetch ahead.
   Lefts lefts = fetch_lefts(rounds.front());
   for (int number = 0; number < std::ssize(rounds); ++number) {
-    const Round& round = rounds[number];
-    issue(round, lefts);
-    if (&round != &rounds.back()) lefts = fetch_lefts(rounds[number + 1]);
+    issue(rounds[number], lefts);
+    if (number + 1 < std::ssize(rounds)) lefts = fetch_lefts(rounds[number + 1]);
     meanwhile(number, static_cast<int>(rounds.size()));
-    if (chained) {
-      add_partial_sums(round);
-    } else if (&round == &rounds.back()) {
-      await(0, sums_);
-    } else {
-      await(1, sums_);
-    }
+    if (atom_.asynchronous()) builder_.emit(Hardware{HardwareOp::await_multiplies});
+    if (chained) add_partial_sums(rounds[number]);
   }
+  if (!chained) settle(sums_);
 }
 
 Multiplier::Lefts Multiplier::fetch_lefts(const Round& round) {
@@ -165,12 +162,14 @@ Multiplier::Lefts Multiplier::fetch_lefts(const Round& round) {
 
 void Multiplier::issue(const Round& round, const Lefts& lefts) {
   rights_.clear();
-  std::map<Value, Values> parts;
-  for (const auto& [place, left] : lefts) parts.emplace(left, split_into_parts(builder_, left, tiling_.parts()));
+  std::map<decltype(Product::left), Values> parts;
+  for (const auto& [place, lanes] : lefts) {
+    parts.emplace(place, split_into_parts(builder_, builder_.pick(lanes), tiling_.parts()));
+  }
   if (atom_.asynchronous()) builder_.emit(Hardware{HardwareOp::begin_multiplies});
   std::set<int64_t> started;
   for (const Product& product : round) {
-    const Values& left = parts.at(lefts.at(product.left));
+    const Values& left = parts.at(product.left);
     if (tiling_.products == 1) {
       multiply(sums_of(product), left.front(), product, 0, false);
       continue;
@@ -203,16 +202,15 @@ void Multiplier::multiply(const kir::Address& sums, Value left, const Product& p
   }
 }
 
-void Multiplier::await(int pending, kir::BufferId sums) {
+void Multiplier::settle(kir::BufferId sums) {
   if (!atom_.asynchronous()) return;
-  builder_.emit(Hardware{.op = HardwareOp::await_multiplies, .settings = {.count = pending}});
-  for (int64_t first = 0; pending == 0 && first < builder_.kernel().buffers[sums].elements; first += block_size_) {
+  for (int64_t first = 0; first < builder_.kernel().buffers[sums].elements; first += block_size_) {
     builder_.emit(Hardware{HardwareOp::settle, {{sums, {}, first}}, {}, {.count = static_cast<int>(block_size_)}});
   }
 }
 
 void Multiplier::add_partial_sums(const Round& round) {
-  await(0, partial_sums_);
+  settle(partial_sums_);
   std::set<int64_t> done;
   for (const Product& product : round) {
     if (!done.insert(product.slab).second) continue;
@@ -230,7 +228,7 @@ Value Multiplier::load_matrices(kir::BufferId buffer, const Index& place, int co
                        {{atom_.input, count * 4 / size_of(atom_.input)}});
 }
 
-Value Multiplier::fetch_left(const Product& product) {
+std::vector<kir::Lane> Multiplier::fetch_left(const Product& product) {
   const auto place_of = [&](int number) {
     const kir::Place place = patch_.fetch_place(thread_, number);
     // Rows and depth stay two terms: all their sums, computed ahead of the loop, would not fit in the registers.
@@ -240,14 +238,15 @@ Value Multiplier::fetch_left(const Product& product) {
     return start->second + to_row.constant() + patch_.distance(space_.slices()[product.slice].offsets) +
            patch_.distance(space_.offsets(Role::depth, place.step + product.depth));
   };
-  if (fetch_ != Fetch::elements) {
-    return load_matrices(stage_.patches, place_of(0), 4, fetch_ == Fetch::transposed_matrices);
-  }
+  const Value matrices = fetch_ == Fetch::elements
+                             ? Value{}
+                             : load_matrices(stage_.patches, place_of(0), 4, fetch_ == Fetch::transposed_matrices);
   std::vector<kir::Lane> lanes;
   for (int i = 0; i < atom_.left_elements(); ++i) {
-    lanes.push_back({builder_.load(builder_.address(stage_.patches, place_of(i)))});
+    lanes.push_back(matrices ? kir::Lane{matrices, i}
+                             : kir::Lane{builder_.load(builder_.address(stage_.patches, place_of(i)))});
   }
-  return builder_.pick(std::move(lanes));
+  return lanes;
 }
 
 Value Multiplier::fetch_right(const Index& start, const Index& column, int64_t depth) {

@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <tuple>
+#include <unordered_map>
 
 #include "templates/contraction/patch.h"
 
@@ -41,7 +42,7 @@ class Multiplier {
     /// one's, and the slab. Phases and taps that make up for each other have the same.
     std::tuple<int64_t, int64_t, int64_t> left;
   };
-  using Lefts = std::map<decltype(Product::left), kir::Value>;
+  using Lefts = std::map<decltype(Product::left), std::vector<kir::Lane>>;
   /// Products that are issued together.
   using Round = std::vector<Product>;
 
@@ -52,12 +53,13 @@ class Multiplier {
   Lefts fetch_lefts(const Round& round);
   void issue(const Round& round, const Lefts& lefts);
   void multiply(const kir::Address& sums, kir::Value left, const Product& product, int part, bool fresh);
-  void await(int pending, kir::BufferId sums);
+  void settle(kir::BufferId sums);
   void add_partial_sums(const Round& round);
   kir::Address sums_of(const Product& product) const;
   kir::Address partial_sums_of(const Product& product) const;
 
-  kir::Value fetch_left(const Product& product);
+  /// The lanes are joined only when they are used, since that waits for their loads.
+  std::vector<kir::Lane> fetch_left(const Product& product);
   kir::Value fetch_right(const ir::Index& panel, const ir::Index& column, int64_t depth);
   kir::Value load_matrices(kir::BufferId buffer, const ir::Index& place, int count, bool transposed);
   ir::Index row(const ir::Index& slab, const ir::Index& line) const;

@@ -15,23 +15,27 @@ namespace {
 constexpr std::size_t kMostCandidates = 32;
 constexpr int64_t kMostSums = 48 * 1024;  // More would not fit in a processor's registers.
 
-constexpr Form kForms[] = {{},           {.fold = true}, {.swap = true}, {.fold = true, .swap = true},
-                           {.merge = 2}, {.merge = 4}};
+/// The forms that make a thin product wider.
+constexpr Form kWidenings[] = {{.merge = 2}, {.merge = 4}, {.stack = 2}, {.stack = 3}, {.stack = 4}};
+constexpr int64_t kThinColumns = 32;
 
 /// Schedules of one family differ only in their steps and in the layout of their units. The best stands for all.
-using Family = std::array<int64_t, 10>;
+using Family = std::pair<Form, std::array<int64_t, 8>>;
 
 Family family_of(const Tiling& tiling) {
-  return {tiling.gemm.form.fold + 2 * tiling.gemm.form.merge,
-          tiling.gemm.form.swap,
-          tiling.atom->threads,
-          tiling.packed,
-          tiling.threads,
-          tiling.resident,
-          tiling.batches,
-          tiling.rows,
-          tiling.columns,
-          tiling.splits > 1};
+  return {tiling.gemm.form,
+          {tiling.atom->threads, tiling.packed, tiling.threads, tiling.resident, tiling.batches, tiling.rows,
+           tiling.columns, tiling.splits > 1}};
+}
+
+/// Only the left operand can have windows.
+bool shares_taps(const Gemm& gemm) {
+  return std::ranges::any_of(gemm.left.dimensions, [&](const Dimension& dimension) {
+    const auto has = [&](Role role) {
+      return std::ranges::any_of(dimension.members, [&](const auto& of) { return gemm.axes[of.axis].role == role; });
+    };
+    return has(Role::row) && has(Role::depth);
+  });
 }
 
 class Search {
@@ -40,7 +44,8 @@ class Search {
       : problem_(problem), fixed_(fixed), candidates_(fixed, problem.target) {}
 
   void add(const Gemm& gemm) {
-    if (!allows("fold", gemm.form.fold) || !allows("swap", gemm.form.swap) || !allows("merge", gemm.form.merge)) return;
+    const auto [fold, swap, merge, stack] = gemm.form;
+    if (!allows("fold", fold) || !allows("swap", swap) || !allows("merge", merge) || !allows("stack", stack)) return;
     const std::size_t before = found_.size();
     for (bool asynchronous : {true, false}) {
       const kir::MultiplyAtom* atom = find_atom(problem_.target, gemm.type, asynchronous);
@@ -174,23 +179,22 @@ class Search {
 std::vector<Gemm> useful_forms(const Problem& problem) {
   std::vector<Gemm> forms;
   if (problem.target.generation == 0) return forms;
-  for (Form form : kForms) {
+  const auto add = [&](Form form) {
     std::optional<Gemm> gemm = as_gemm(problem, form);
-    if (!gemm || !find_atom(problem.target, gemm->type, false)) continue;
+    if (!gemm || !find_atom(problem.target, gemm->type, false)) return;
     const bool fills_atoms = gemm->extent(Role::row) >= 16 && gemm->extent(Role::depth) >= 16 &&
                              gemm->extent(Role::column) >= kir::MultiplyAtom::kColumnBlock;
     if (fills_atoms) forms.push_back(std::move(*gemm));
-  }
-  // Only the left operand can have windows, which save more than swapping can.
-  const auto has_window = [](const Gemm& gemm) {
-    return std::ranges::any_of(gemm.left.dimensions, [&](const Dimension& dimension) {
-      const auto is = [&](Role role) {
-        return std::ranges::any_of(dimension.members, [&](const auto& of) { return gemm.axes[of.axis].role == role; });
-      };
-      return is(Role::row) && is(Role::depth);
-    });
   };
-  if (std::ranges::any_of(forms, has_window)) std::erase_if(forms, std::not_fn(has_window));
+  for (bool swap : {false, true}) {
+    for (bool fold : {false, true}) add({fold, swap});
+  }
+  // Windows save more than swapping the operands can.
+  if (std::ranges::any_of(forms, shares_taps)) std::erase_if(forms, std::not_fn(shares_taps));
+  for (std::size_t i = 0, plain = forms.size(); i < plain; ++i) {
+    if (forms[i].extent(Role::column) >= kThinColumns) continue;
+    for (const Form& wider : kWidenings) add({forms[i].form.fold, forms[i].form.swap, wider.merge, wider.stack});
+  }
   return forms;
 }
 

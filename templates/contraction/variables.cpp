@@ -19,23 +19,23 @@ const ir::Access* access_of(const Expr& factor) {
   return (apply && apply->op == ir::Operator::cast ? apply->operands.front() : factor).as<ir::Access>();
 }
 
-/// Sums over the values of `subscript`, from 0 to `size`, in place of its one summed variable, if those are not many
-/// more.
-Expr sum_over_subscript(const Expr& sum, const Index& subscript, int64_t size) {
-  ir::Reduce reduce = *sum.as<ir::Reduce>();
+/// The one summed variable in a subscript that has others too, if it moves the subscript by 1 or by -1.
+std::optional<Variable> tap_of(const ir::Reduce& sum, const Index& subscript) {
   const auto is_used = [&](const Variable& variable) { return subscript.uses(variable); };
-  if (subscript.variables().size() < 2 || std::ranges::count_if(reduce.variables, is_used) != 1) return sum;
-  Variable& summed = *std::ranges::find_if(reduce.variables, is_used);
-  const Variable old = summed;
-  const int64_t sign = subscript.coefficient(old).value_or(0);
-  if (std::abs(sign) != 1 || size < 2 || 2 * size > 3 * old.extent()) return sum;
+  if (subscript.variables().size() < 2 || std::ranges::count_if(sum.variables, is_used) != 1) return std::nullopt;
+  const Variable& tap = *std::ranges::find_if(sum.variables, is_used);
+  return std::abs(subscript.coefficient(tap).value_or(0)) == 1 ? std::optional(tap) : std::nullopt;
+}
 
-  summed = Variable(old.name(), size);
-  const Index value = (summed - (subscript - Index(old) * sign)) * sign;
+/// Sums over `size` values of `subscript`, from `first` on, in place of its tap.
+Expr sum_over_subscript(ir::Reduce sum, const Variable& tap, const Index& subscript, const Index& first, int64_t size) {
+  const Variable summed(tap.name(), size);
+  std::ranges::replace(sum.variables, tap, summed);
+  const Index value = tap + (first + summed - subscript) * *subscript.coefficient(tap);
   const Expr condition =
-      ir::conjunction({ir::test(Condition::non_negative(value)), ir::test(Condition::less(value, old.extent())),
-                       ir::substitute(reduce.condition, {{old, value}})});
-  return ir::reduce(reduce.reducer, reduce.variables, condition, ir::substitute(reduce.term, {{old, value}}));
+      ir::conjunction({ir::test(Condition::non_negative(value)), ir::test(Condition::less(value, tap.extent())),
+                       ir::substitute(sum.condition, {{tap, value}})});
+  return ir::reduce(sum.reducer, sum.variables, condition, ir::substitute(sum.term, {{tap, value}}));
 }
 
 /// Divisions by `period` fold away if `variable + shift` is written as `period * quotient + phase`.
@@ -55,7 +55,7 @@ void find_periods(const Index& index, Periods& periods) {
     const int64_t divisor = atom.right().constant();
     Period& found = periods[used.front()];
     found.period = std::lcm(found.period, divisor / std::gcd(divisor, *step));
-    if (*step == 1) found.shift = floor_mod(atom.left().constant(), divisor);
+    if (*step == 1 && divisor == found.period) found.shift = floor_mod(atom.left().constant(), divisor);
   }
 }
 
@@ -89,10 +89,31 @@ Expr slide_window_off(const ir::Program& program, const Expr& sum, int factor) {
   for (std::size_t dimension = 0;; ++dimension) {
     const ir::Access* access = access_of(result.as<ir::Reduce>()->term.as<ir::Apply>()->operands[factor]);
     if (access == nullptr || dimension == access->subscripts.size()) return result;
-    const std::vector<int64_t>& shape = program.tensors[access->tensor].type.shape;
-    const Expr changed = sum_over_subscript(result, access->subscripts[dimension], shape[dimension]);
+    const Index& subscript = access->subscripts[dimension];
+    const int64_t size = program.tensors[access->tensor].type.shape[dimension];
+    const std::optional<Variable> tap = tap_of(*result.as<ir::Reduce>(), subscript);
+    if (!tap || size < 2 || 2 * size > 3 * tap->extent()) continue;
+    const Expr changed = sum_over_subscript(*result.as<ir::Reduce>(), *tap, subscript, 0, size);
     if (changed.as<ir::Reduce>() && changed.free_variables() == sum.free_variables()) result = changed;
   }
+}
+
+std::optional<Expr> stack_lines(const Expr& sum, int factor, int lines) {
+  constexpr int64_t kMostTaps = 16;
+  const ir::Reduce& reduce = *sum.as<ir::Reduce>();
+  const ir::Access* access = access_of(reduce.term.as<ir::Apply>()->operands[factor]);
+  if (access == nullptr) return std::nullopt;
+  for (const Index& subscript : access->subscripts) {
+    const std::optional<Variable> tap = tap_of(reduce, subscript);
+    if (!tap || tap->extent() > kMostTaps) continue;
+    const Index line = subscript.substitute({{*tap, 0}});
+    const bool moves_by_one = line.terms().size() == 1 && line.terms().front().coefficient == 1;
+    if (!moves_by_one || line.range().high - line.range().low < 4 * lines) continue;
+    const int64_t lowest = line.range().low + std::min<int64_t>(0, *subscript.coefficient(*tap) * (tap->extent() - 1));
+    const Index first = (line - line.range().low) / lines * lines + lowest;
+    return sum_over_subscript(reduce, *tap, subscript, first, tap->extent() + lines - 1);
+  }
+  return std::nullopt;
 }
 
 std::optional<SplitDomain> split_domain(const std::vector<Variable>& domain, const Expr& sum, Form form) {

@@ -11,6 +11,10 @@ namespace kiln::templates::contraction {
 /// is `x[i + r] * dy[i]`, summed over `i`.
 ir::Expr slide_window_off(const ir::Program& program, const ir::Expr& sum, int factor);
 
+/// The same sum over the taps that `lines` neighbouring results have between them, along the first window of the given
+/// factor: `x[o + r]` becomes `x[o // lines * lines + u]`. Nothing if it has no window.
+std::optional<ir::Expr> stack_lines(const ir::Expr& sum, int factor, int lines);
+
 struct SplitDomain {
   ir::Substitution domain;
   std::optional<ir::Variable> merged;  ///< Chooses among the groups that the form merges.

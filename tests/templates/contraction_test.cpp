@@ -59,6 +59,14 @@ TEST_CASE("a channels-last filter gradient transposes both operands, and splits 
   check_everywhere(with(spec, {{"warpgroups", 0}, {"splits", 2}, {"tile_k0", 1}}));
 }
 
+TEST_CASE("thin products are widened by merging groups and by stacking lines") {
+  const Spec grouped = layer("conv", DType::f16, {{"x", {1, 16, 19}}, {"w", {16, 8, 2}}, {"y"}}, {{"groups", 2}});
+  check_everywhere(with(grouped, {{"merge", 2}, {"splits", 1}, {"tile_k1", 1}}));
+  const Spec thin =
+      layer("deconv", DType::f16, {{"x", {1, 8, 33}}, {"w", {8, 3, 6}}, {"y"}}, {{"stride", 3}, {"pad", 1}});
+  check_everywhere(with(thin, {{"stack", 2}, {"splits", 1}}));
+}
+
 TEST_CASE("f64 runs on tensor cores") {
   check_everywhere(with(layer("conv", DType::f64, {{"x", {2, 8, 37}}, {"w", {9, 8, 2}}, {"y"}}, {{"stride", 3}}),
                         {{"splits", 1}, {"tile_k0", 2}}));
