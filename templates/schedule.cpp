@@ -51,8 +51,8 @@ std::vector<Schedule> candidate_schedules(const Problem& problem, const Schedule
   return schedules;
 }
 
-Steps default_steps(const Problem& problem, Memory& memory) {
-  const Schedule schedule = candidate_schedules(problem, {}).front();
+Steps default_steps(const Problem& problem, const Schedule& request, Memory& memory) {
+  const Schedule schedule = candidate_schedules(problem, request).front();
   return template_named(schedule.template_name).lower(problem, schedule.knobs, memory);
 }
 

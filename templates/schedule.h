@@ -11,8 +11,9 @@ namespace kiln::templates {
 /// Refuses a request that no template can meet.
 std::vector<Schedule> candidate_schedules(const Problem& problem, const Schedule& request);
 
-/// For a template that leaves a part of its work to the others: the steps of that part under its default schedule.
-Steps default_steps(const Problem& problem, Memory& memory);
+/// For a template that leaves a part of its work to the others: the steps of that part under the first schedule
+/// that keeps `request`.
+Steps default_steps(const Problem& problem, const Schedule& request, Memory& memory);
 
 /// The most points at which a schedule computes anything. Infinite if it computes all that the group spells out.
 double most_points(const ir::Group& group, const Schedule& schedule);

@@ -36,7 +36,8 @@ Steps lower(const Problem& problem, const Knobs& knobs, Memory& memory) {
   const SplitSum halves(problem, tiling, split, memory);
   Steps steps = multiply({halves.program, halves.first, problem.target, problem.allow_tf32}, tiling, split, memory);
   const Problem second{halves.program, halves.second, problem.target};
-  std::ranges::move(default_steps(second, memory), std::back_inserter(steps));
+  // The parts are few enough for one kernel, and a second would cost more than it saves.
+  std::ranges::move(default_steps(second, {.knobs = {{"parts", 1}}}, memory), std::back_inserter(steps));
   return steps;
 }
 

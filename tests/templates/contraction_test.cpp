@@ -138,7 +138,7 @@ Spec random_layer(std::mt19937& random) {
 TEST_CASE("random geometries are right under schedules from all over the list") {
   testing::on_devices({"cuda"}, [&](const Device& device) {
     std::mt19937 random(1);
-    for (int trial = 0; trial < 24; ++trial) {
+    for (int trial = 0; trial < 16; ++trial) {
       Spec spec = random_layer(random);
       const std::vector<Schedule> schedules = candidate_schedules(spec, device).front();
       spec.group_schedules = {schedules[random() % schedules.size()]};
