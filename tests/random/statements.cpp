@@ -268,8 +268,8 @@ Case generate(Choices& choices) {
   Writer writer(choices);
   for (int64_t count = choices.among({1, 1, 1, 1, 2, 2, 2, 3, 4}); count > 0; --count) {
     choices.among({write_map, write_map, write_reduction, write_reduction, write_rows, write_rows, write_window,
-                   write_window, write_window, write_contraction, write_dense, write_scan_or_scatter,
-                   write_call})(writer);
+                   write_window, write_window, write_contraction, write_dense, write_dense, write_scan_or_scatter,
+                   write_scan_or_scatter, write_call})(writer);
   }
   return std::move(writer).finish();
 }

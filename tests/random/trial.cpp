@@ -80,6 +80,13 @@ std::string compare(const TensorInfo& output, const TensorView& result, std::vec
                      actual[wrong[0]], expected[wrong[0]], error, wrong.size(), actual.size());
 }
 
+/// Mostly one of the default's template: the general templates offer so many that they would crowd out the others.
+Schedule any_offer(Choices& choices, std::vector<Schedule> offers) {
+  const std::string usual = offers.front().template_name;
+  if (!choices.one_in(4)) std::erase_if(offers, [&](const Schedule& offer) { return offer.template_name != usual; });
+  return choices.one_in(3) ? offers.front() : choices.among(offers);
+}
+
 /// A request for `offer`'s template with one knob forced, for another vector width, or for the fallback.
 Schedule unlikely_request(Choices& choices, const Schedule& offer) {
   const int64_t kind = choices.below(8);
@@ -96,13 +103,13 @@ void choose_schedules(Choices& choices, Spec& spec, const Device& device) {
   std::vector<std::vector<Schedule>> offers = candidate_schedules(spec, device);
   if (choices.one_in(2)) {
     Spec forced = spec;
-    for (const auto& own : offers) forced.group_schedules.push_back(unlikely_request(choices, choices.among(own)));
+    for (const auto& own : offers) forced.group_schedules.push_back(unlikely_request(choices, any_offer(choices, own)));
     try {
       offers = candidate_schedules(forced, device);
     } catch (const UserError&) {  // NOLINT(bugprone-empty-catch): a template may refuse, and then the offers stand.
     }
   }
-  for (const auto& own : offers) spec.group_schedules.push_back(choices.one_in(3) ? own.front() : choices.among(own));
+  for (const auto& own : offers) spec.group_schedules.push_back(any_offer(choices, own));
 }
 
 std::string find_difference(const Case& tested, const Device& device) {
