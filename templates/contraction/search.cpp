@@ -28,14 +28,27 @@ Family family_of(const Tiling& tiling) {
            tiling.columns, tiling.splits > 1}};
 }
 
-/// Only the left operand can have windows.
+bool is_window(const Gemm& gemm, const Dimension& dimension) {
+  const auto has = [&](Role role) {
+    return std::ranges::any_of(dimension.members, [&](const auto& of) { return gemm.axes[of.axis].role == role; });
+  };
+  return has(Role::row) && has(Role::depth);
+}
+
 bool shares_taps(const Gemm& gemm) {
-  return std::ranges::any_of(gemm.left.dimensions, [&](const Dimension& dimension) {
-    const auto has = [&](Role role) {
-      return std::ranges::any_of(dimension.members, [&](const auto& of) { return gemm.axes[of.axis].role == role; });
-    };
-    return has(Role::row) && has(Role::depth);
-  });
+  return std::ranges::any_of(gemm.left.dimensions, [&](const Dimension& one) { return is_window(gemm, one); });
+}
+
+/// Whether the right operand is small and read often, and so worth a pass of its own. That of a filter's gradient is as
+/// large as the image: its windows are longer along the depth than along the rows.
+bool has_filter(const Gemm& gemm) {
+  const auto is_of_gradient = [&](const Dimension& dimension) {
+    const auto longest = std::ranges::max_element(dimension.members, {}, &Dimension::Member::extent);
+    return is_window(gemm, dimension) && gemm.axes[longest->axis].role == Role::depth;
+  };
+  const int64_t rows = gemm.extent(Role::row);
+  return rows >= 4 * gemm.extent(Role::column) && 4 * rows >= gemm.extent(Role::depth) &&
+         std::ranges::none_of(gemm.left.dimensions, is_of_gradient);
 }
 
 class Search {
@@ -119,11 +132,8 @@ class Search {
   }
 
   void add_steps(const Gemm& gemm, Settings settings) {
-    // A filter is worth a pass of its own. The right operand of a filter's gradient is as large as the image.
-    const int64_t rows = gemm.extent(Role::row);
-    const bool packable = rows >= 4 * gemm.extent(Role::column) && 4 * rows >= gemm.extent(Role::depth);
     for (bool packed : {false, true}) {
-      if (!allows("pack", packed) || (packed && !packable && !fixed_.contains("pack"))) continue;
+      if (!allows("pack", packed) || (packed && !has_filter(gemm) && !fixed_.contains("pack"))) continue;
       settings.packed = packed;
       for (const Box& box : depth_boxes_) {
         place(settings.tiles, depth_axes_, box);

@@ -45,17 +45,34 @@ struct Period {
 };
 using Periods = std::map<Variable, Period>;
 
+/// Whether the atom moves evenly from each period of its one variable to the next.
+bool folds_away(const ir::Term& term, const Variable& variable, int64_t period) {
+  const Variable quotient("quotient", variable.extent() + 1);
+  const Index split = Index(quotient) * period + Variable("phase", period);
+  return Index::sum({term}).substitute({{variable, split}}).coefficient(quotient).has_value();
+}
+
 void find_periods(const Index& index, Periods& periods) {
-  for (const auto& [atom, coefficient] : index.terms()) {
+  constexpr int64_t kMostTries = 64;
+  for (const ir::Term& term : index.terms()) {
+    const ir::Atom& atom = term.atom;
     if (atom.kind() != ir::Atom::Kind::quotient && atom.kind() != ir::Atom::Kind::remainder) continue;
     find_periods(atom.left(), periods);
     const std::vector<Variable> used = atom.left().variables();
-    const std::optional<int64_t> step = used.size() == 1 ? atom.left().coefficient(used.front()) : std::nullopt;
-    if (!step) continue;
+    if (used.size() != 1) continue;
     const int64_t divisor = atom.right().constant();
     Period& found = periods[used.front()];
-    found.period = std::lcm(found.period, divisor / std::gcd(divisor, *step));
-    if (*step == 1 && divisor == found.period) found.shift = floor_mod(atom.left().constant(), divisor);
+    if (const std::optional<int64_t> step = atom.left().coefficient(used.front())) {
+      found.period = std::lcm(found.period, divisor / std::gcd(divisor, *step));
+      if (*step == 1 && divisor == found.period) found.shift = floor_mod(atom.left().constant(), divisor);
+      continue;
+    }
+    // A stride and a dilation with a common factor nest their divisions.
+    for (int64_t factor = 1; factor <= std::min(divisor, kMostTries); ++factor) {
+      if (!folds_away(term, used.front(), found.period * factor)) continue;
+      found.period *= factor;
+      break;
+    }
   }
 }
 

@@ -96,6 +96,8 @@ TEST_CASE("a user's product may compute its operands, and mask them by rows") {
   check_everywhere(with(spec, {{"splits", 1}, {"tile_k0", 8}}));
 }
 
+constexpr int kTrials = 16;
+
 /// A convolution, a deconvolution or a filter gradient of any rank, type, layout and geometry.
 Spec random_layer(std::mt19937& random) {
   const auto pick = [&](std::initializer_list<int> options) -> std::int64_t {
@@ -135,13 +137,22 @@ Spec random_layer(std::mt19937& random) {
   }
 }
 
+TEST_CASE("every geometry reaches the tensor cores") {
+  std::mt19937 random(1);
+  for (int trial = 0; trial < kTrials; ++trial) {
+    const Spec spec = random_layer(random);
+    INFO(spec.json());
+    CHECK(emit(spec, {"ptx", "sm_90a"}, Stage::kernel).find("await_copies") != std::string::npos);
+  }
+}
+
 TEST_CASE("random geometries are right under schedules from all over the list") {
   testing::on_devices({"cuda"}, [&](const Device& device) {
     std::mt19937 random(1);
-    for (int trial = 0; trial < 16; ++trial) {
+    for (int trial = 0; trial < kTrials; ++trial) {
       Spec spec = random_layer(random);
       const std::vector<Schedule> schedules = candidate_schedules(spec, device).front();
-      spec.group_schedules = {schedules[random() % schedules.size()]};
+      spec.group_schedules = {schedules[std::size_t{7} * trial % schedules.size()]};
       check_on(spec, device);
     }
   });
