@@ -55,6 +55,7 @@ void Process::start() {
     throw Error(fmt::format("cannot start {}: {}", program, std::strerror(error)));
   }
   id_ = id;
+  has_answered_ = false;
   socket_ = ends[0];
 }
 
@@ -89,6 +90,7 @@ std::optional<Trial> Process::answer() {
   const std::optional<std::string> line = receive_line(socket_);
   if (!line) return Trial{.outcome = Trial::Outcome::crashed, .message = cause_of_death(stop())};
   busy_ = false;
+  has_answered_ = true;
   Trial trial = decode_trial(*line);
   // A kernel that faults spoils its context, and one that is wrong may have written anywhere.
   if (trial.outcome == Trial::Outcome::crashed || trial.outcome == Trial::Outcome::wrong) stop();

@@ -27,6 +27,8 @@ class Process {
 
   bool running() const { return id_ != 0; }
   bool busy() const { return busy_; }
+  /// Whether it has yet to give its first answer, before which it opens the device.
+  bool starting() const { return busy_ && !has_answered_; }
 
   void ask(const Request& request, double timeout_seconds);
   /// What became of the request, or none yet. It does not wait.
@@ -44,6 +46,7 @@ class Process {
   pid_t id_ = 0;
   int socket_ = -1;
   bool busy_ = false;
+  bool has_answered_ = false;
   Clock::time_point asked_;
   double timeout_seconds_ = 0;
 };

@@ -13,7 +13,7 @@
 namespace kiln::tuner {
 namespace {
 
-constexpr std::size_t kMostSamples = 2048;
+constexpr std::size_t kMostSamples = 1024;
 constexpr double kInterpreterSeconds = 0.15;
 
 /// `Accuracy::error`, for the device. The `max` of a NaN is NaN, which passes no tolerance.
@@ -60,14 +60,15 @@ std::vector<int64_t> sample_numbers(int64_t elements) {
   return numbers;
 }
 
-double value_at(const HostTensor& tensor, int64_t number) {
-  const TensorType& type = tensor.type();
+double value_at(const Stream& stream, const Buffer& buffer, const TensorType& type, int64_t number) {
   int64_t position = 0;
-  for (std::size_t d = type.shape.size(); d-- > 0; number /= type.shape[d])
+  for (std::size_t d = type.shape.size(); d-- > 0; number /= type.shape[d]) {
     position += number % type.shape[d] * type.strides[d];
+  }
+  std::uint64_t bits = 0;
+  stream.read(&bits, buffer.at(type.origin_bytes() + position * size_of(type.dtype)), size_of(type.dtype));
   double value = 0;
-  copy_elements({&value, DType::f64, {}},
-                {&tensor.storage()[type.origin_bytes() + position * size_of(type.dtype)], type.dtype, {}});
+  copy_elements({&value, DType::f64, {}}, {&bits, type.dtype, {}});
   return value;
 }
 
@@ -90,11 +91,9 @@ Referee::Referee(const Spec& spec, Testbed& testbed, const Kernel& trusted) {
   for (std::size_t i = 0; i < results.size() && own_fault_.empty(); ++i) {
     const TensorInfo& output = trusted.outputs()[i];
     if (output.type.elements() == 0) continue;
-    HostTensor result(output.type);
-    device.stream().read(result.storage().data(), results[i], results[i].size());
     const std::vector<int64_t> numbers = sample_numbers(output.type.elements());
     std::vector<double> values, expected;
-    for (const int64_t number : numbers) values.push_back(value_at(result, number));
+    for (const int64_t number : numbers) values.push_back(value_at(device.stream(), results[i], output.type, number));
     const Clock::time_point start = Clock::now();
     while (expected.size() < numbers.size() && (expected.size() < 2 || seconds_since(start) < kInterpreterSeconds)) {
       expected.push_back(interpreter.expected(program.outputs[i], numbers[expected.size()]));

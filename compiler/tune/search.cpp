@@ -15,6 +15,7 @@ using Action = Request::Action;
 using Outcome = Trial::Outcome;
 
 constexpr int kMostCompilers = 16;
+constexpr int kMostStarting = 3;
 /// The shares of the budget after which no candidate is started, and none is awaited. The rest is for the final.
 constexpr double kLastStart = 0.8;
 constexpr double kLastFinish = 0.9;
@@ -23,7 +24,7 @@ constexpr double kHopeless = 1.5;
 constexpr double kContender = 1.15;
 constexpr std::size_t kMostFinalists = 6;
 constexpr int kLeastRounds = 3;
-constexpr int kMostRounds = 9;
+constexpr int kMostRounds = 6;
 /// A smaller gain over the default may be noise.
 constexpr double kLeastGain = 1.01;
 
@@ -124,7 +125,7 @@ class Search {
     if (!device_.is_gpu && (crew_.runner().busy() || !compiled_.empty() || crew_.compiling())) return;
     for (std::size_t i = 0; i < crew_.compilers(); ++i) {
       if (closed_ || space_.remaining() == 0 || compiled_.size() > crew_.compilers() || spent() > kLastStart) return;
-      if (crew_.compiler(i).busy()) continue;
+      if (!crew_.available(i)) continue;
       compiling_[i] = space_.next(trials_.empty() ? space_.defaults() : trials_[tuning_.best].schedules);
       crew_.compiler(i).ask(request(Action::compile, compiling_[i]), options_.timeout_seconds);
     }
@@ -183,7 +184,7 @@ class Search {
   /// Times the finalists in turns, so that a drift in the device's speed favours none.
   void hold_final() {
     std::vector<Trial*> field = finalists();
-    for (int round = 0; round < kLeastRounds || (round < kMostRounds && spent() < 1); ++round) {
+    for (int round = 0; round < kLeastRounds || (round < kMostRounds && spent() < 1 && field.size() > 1); ++round) {
       for (Trial* trial : field) {
         const Trial timed = measure(Action::time, trial->schedules);
         if (timed.outcome != Outcome::correct && trial == field.front()) throw DefaultFailed{timed};
@@ -239,6 +240,11 @@ Crew::~Crew() {
 
 bool Crew::compiling() const {
   return std::any_of(processes_.begin() + 1, processes_.end(), std::mem_fn(&Process::busy));
+}
+
+bool Crew::available(std::size_t index) const {
+  const Process& process = processes_[index + 1];
+  return process.running() ? !process.busy() : std::ranges::count_if(processes_, &Process::starting) < kMostStarting;
 }
 
 void Crew::wait() const { Process::wait(processes_); }

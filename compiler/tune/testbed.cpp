@@ -26,6 +26,16 @@ Buffer upload(const Stream& stream, std::span<const std::byte> bytes) {
   return buffer;
 }
 
+/// A small block is doubled on the device, which is quicker than sending it all.
+Buffer poisoned(const Stream& stream, int64_t bytes) {
+  const std::vector block(std::min<int64_t>(bytes, 1 << 16), kPoison);
+  Buffer buffer(stream.device(), bytes);
+  stream.write(buffer, block.data(), std::ssize(block));
+  for (int64_t done = std::ssize(block); done < bytes; done *= 2)
+    stream.copy(buffer.at(done), buffer, std::min(done, bytes - done));
+  return buffer;
+}
+
 std::vector<TensorView> views_of(const std::vector<Buffer>& buffers, const std::vector<TensorInfo>& tensors) {
   std::vector<TensorView> views;
   for (std::size_t i = 0; i < tensors.size(); ++i) views.push_back(buffers[i].view(tensors[i].type));
@@ -74,7 +84,7 @@ Testbed::Testbed(const Device& device, Interface tensors) : stream_(device.strea
     pristine_.inputs.push_back(upload(stream_, host_inputs_.back().storage()));
   }
   for (const TensorInfo& output : tensors_.outputs) {
-    pristine_.outputs.push_back(upload(stream_, std::vector(output.type.storage_bytes(), kPoison)));
+    pristine_.outputs.push_back(poisoned(stream_, output.type.storage_bytes()));
   }
   sets_.push_back(allocate());
 }

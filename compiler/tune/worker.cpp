@@ -24,7 +24,7 @@ class Worker {
     try {
       const Device device = Device::open(request.device);
       const Clock::time_point start = Clock::now();
-      const Kernel kernel = build_(request.spec, device);
+      const Kernel kernel = kernel_for(request, device);
       trial = {.outcome = Trial::Outcome::crashed, .compile_ms = 1e3 * seconds_since(start)};
       trial.message = fault_of(request, kernel);
       if (trial.message.empty()) trial.samples = microseconds(request, kernel);
@@ -36,6 +36,15 @@ class Worker {
   }
 
  private:
+  /// A finalist is loaded once, since a driver may compile again at each load.
+  Kernel kernel_for(const Request& request, const Device& device) {
+    if (request.action == Action::prepare) finalists_.clear();
+    if (request.action != Action::time) return build_(request.spec, device);
+    const std::string key = request.spec.json();
+    if (!finalists_.contains(key)) finalists_.emplace(key, build_(request.spec, device));
+    return finalists_.at(key);
+  }
+
   /// How the kernel's result is wrong; empty if it is right, or not to be checked.
   std::string fault_of(const Request& request, const Kernel& kernel) {
     if (request.action == Action::screen) return referee_->fault_of(*testbed_, kernel);
@@ -60,6 +69,7 @@ class Worker {
   }
 
   Kernel (*build_)(const Spec&, const Device&);
+  std::map<std::string, Kernel> finalists_;
   std::optional<Testbed> testbed_;
   std::optional<Referee> referee_;
   std::optional<Roofline> roofline_;
