@@ -108,6 +108,17 @@ std::string predicated(const kir::Buffer& buffer, kir::Type type, bool is_store,
   return prelude.define(is_store ? "store_if" : load_name, type, text);
 }
 
+/// In pieces as wide as tensors are aligned, which the processor joins into lines.
+std::string streaming(kir::Type type, Prelude& prelude) {
+  const int lanes = kAlignment / size_of(type.element);
+  std::string text = "void $self(__global $E* p, $T value) {\n";
+  for (int first = 0; first < type.lanes; first += lanes) {
+    text += fmt::format("  __builtin_nontemporal_store({}, (__global {}*)(p + {}));\n",
+                        slice({"value", type}, first, lanes).text, type_name({type.element, lanes}), first);
+  }
+  return prelude.define("stream", type, text + "}");
+}
+
 /// The part of an access that starts at one lane.
 class Piece {
  public:
@@ -130,6 +141,7 @@ class Piece {
     if (mask_ && mask_->is_vector()) return invoke(helper("store_lanes"), {value, *mask_}).text + ';';
     if (needs_assembly(true))
       return invoke(predicated(access_.buffer, type_, true, prelude_), {value, condition()}).text + ';';
+    if (!mask_ && can_stream()) return invoke(streaming(type_, prelude_), {value}).text + ';';
     const std::string action =
         is_direct() ? direct("").text + " = " + value.text : invoke(helper("store"), {value}).text;
     return mask_ ? fmt::format("if ({}) {};", mask_->text, action) : action + ';';
@@ -140,6 +152,10 @@ class Piece {
     if (prelude_.target().backend != Backend::ptx || access_.space != kir::Space::global) return false;
     const bool llvm_splits_it = size_of(type_.element) == 1 && type_.lanes > 1;
     return mask_ || llvm_splits_it || (access_.buffer.coherent && !is_store);
+  }
+  bool can_stream() const {
+    const int size = size_of(type_.element);
+    return access_.buffer.streamed && std::min(access_.alignment, type_.lanes) * size >= kAlignment;
   }
   bool is_direct() const { return type_.lanes == 1 || !prelude_.target().unaligned_vectors; }
   Expression direct(std::string_view qualifier) const {

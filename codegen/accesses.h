@@ -28,6 +28,7 @@ struct Access {
   int lanes = 1;
   int piece = 1;  ///< The lanes that each machine access moves: see `piece_lanes`.
   std::optional<Expression> mask;
+  int alignment = 1;  ///< In elements.
 };
 
 /// How many of `lanes` consecutive elements the target can move at once. The text of an access that takes several

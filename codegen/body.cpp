@@ -8,6 +8,7 @@
 #include "codegen/conversions.h"
 #include "codegen/hardware.h"
 #include "codegen/operators.h"
+#include "codegen/transposition.h"
 #include "support/arithmetic.h"
 
 namespace kiln::codegen {
@@ -75,6 +76,12 @@ void BodyPrinter::print(const kir::Apply& apply, kir::Value result) {
 }
 
 void BodyPrinter::print(const kir::Pick& pick, kir::Value result) {
+  if (!prelude_.target().is_simt() && is_column(kernel_, pick)) {
+    std::vector<Expression> rows;
+    for (const kir::Lane& lane : pick.lanes)
+      rows.push_back(widen(values_.pin(lane.source), kernel_.type(result).lanes));
+    return values_.define_pure(result, column(rows, pick.lanes.front().lane, prelude_));
+  }
   const auto is_first = [&](const kir::Lane& lane) { return lane == pick.lanes.front(); };
   const std::span lanes(pick.lanes.data(), std::ranges::all_of(pick.lanes, is_first) ? 1 : pick.lanes.size());
   std::vector<Expression> parts;
@@ -100,6 +107,7 @@ Access BodyPrinter::access(const kir::Address& address, int lanes, kir::Value ma
   const kir::Buffer& buffer = kernel_.buffers[address.buffer];
   const int piece = piece_lanes(buffer, address, lanes, mask && kernel_.type(mask).lanes > 1, prelude_.target());
   Access result{buffer, space(address.buffer), pointer(address, piece < lanes), lanes, piece};
+  result.alignment = address.alignment;
   if (mask) result.mask = piece < lanes ? values_.pin(mask) : values_.take(mask);
   return result;
 }
@@ -167,6 +175,8 @@ void BodyPrinter::print(const kir::Call& call, kir::Value result) {
       return print_on_address("arrive");
     case kir::Builtin::await:
       return print_on_address("await");
+    case kir::Builtin::prefetch:
+      return print_on_address("prefetch");
   }
 }
 

@@ -112,14 +112,21 @@ $T $self($T f) {
 // `usual`, unless the logarithm of x is not finite.
 {"finite_log_or_limit", kPtx | kF32, R"(
 $T $self($T usual, $T x) {
-  const $T limit = ($T)($each(__nvvm_lg2_approx_ftz_f(x@)));
-  return (x > 0.0) & (x < INFINITY) ? usual : limit;
+  const $T limit = ($T)($each(__nvvm_lg2_approx_f(x@)));
+  return fabs(limit) < 150.0 ? usual : limit;
 })"},
 {"finite_log_or_limit", kReal, R"(
 $T $self($T usual, $T x) {
   const $T limit = x == 0.0 ? ($T)(-INFINITY) : x < 0.0 ? ($T)(NAN) : x;
   return (x > 0.0) & (x < INFINITY) ? usual : limit;
 })"},
+// The same for an x that is no denormal.
+{"normal_log_or_limit", kPtx | kF32, R"(
+$T $self($T usual, $T x) {
+  const $T limit = ($T)($each(__nvvm_lg2_approx_ftz_f(x@)));
+  return fabs(limit) < 150.0 ? usual : limit;
+})"},
+{"normal_log_or_limit", kReal, "$T $self($T usual, $T x) { return $finite_log_or_limit(usual, x); }"},
 {"natural_log", kF32, "$T $self($T e, $T f) { return fma(e, ($T)($ln2), $reduced_log1p(f)); }"},
 {"natural_log", kF64, "$T $self($T e, $T f) { return fma(e, ($T)($ln2), e * $ln2_rest + $reduced_log1p(f)); }"},
 {"log", kReal, R"(
@@ -146,7 +153,7 @@ $T $self($T x) {
   const $T sum = 1.0 + x;
   const $I field = $exponent_field(sum);
   const $T f = $unscaled(x, field) + ($unscaled(($T)(4.0), field) * 0.25 - 1.0);
-  return $finite_log_or_limit($natural_log($exponent_value(field), f), sum);
+  return $normal_log_or_limit($natural_log($exponent_value(field), f), sum);
 })"},
 
 // log(x) as the result plus `rest`, some 8 bits finer than one real: log1p(f) = 2 atanh(s), with s = f / (2 + f).

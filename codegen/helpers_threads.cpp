@@ -23,6 +23,9 @@ $T $self($T value, uint mask, __local ulong* exchange) {
   return other;
 })"},
 
+// Into the second cache, since the lines of a strided walk would evict each other from the first.
+{"prefetch", kAlways, "void $self(__global const void* p) { __builtin_prefetch((const void*)(ulong)p, 0, 2); }"},
+
 {"arrive", kPtx, R"(
 void $self(__global uint* counter) {
   __asm__ volatile("red.release.gpu.global.add.u32 [%0], 1;" :: "l"(counter) : "memory");

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "codegen/body.h"
+#include "codegen/sinking.h"
 #include "support/arithmetic.h"
 
 namespace kiln::codegen {
@@ -102,6 +103,7 @@ class KernelPrinter {
     out_.open(fmt::format("for (uint {0} = {1}; {0} < {2}; ++{0})", body_.host_group(), first, end));
     body_.print();
     out_.close();
+    if (std::ranges::any_of(kernel_.buffers, &kir::Buffer::streamed)) out_.line("finish_streaming();");
     out_.close();
     out_.blank_line();
     out_.open(fmt::format("void {}(__global void* const* arguments, long first_group, long end_group)", kernel_.name));
@@ -139,8 +141,9 @@ class KernelPrinter {
 std::string print_opencl_c(std::span<const kir::Kernel> kernels, const Target& target, std::string_view heading) {
   Prelude prelude(target);
   Writer functions;
-  for (const kir::Kernel& kernel : kernels) {
-    if (&kernel != kernels.data()) functions.blank_line();
+  for (kir::Kernel kernel : kernels) {
+    if (!functions.text().empty()) functions.blank_line();
+    if (!target.is_simt()) sink_loads(kernel);
     KernelPrinter(kernel, prelude, functions).print();
   }
   Writer top;

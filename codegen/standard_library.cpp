@@ -38,6 +38,11 @@ __local uchar* __kiln_dynamic_local(void);
 constexpr std::string_view kHost = R"(
 #define any(test) __builtin_reduce_or((test) < 0)
 #define all(test) __builtin_reduce_and((test) < 0)
+#if __has_builtin(__builtin_ia32_sfence)
+#define finish_streaming __builtin_ia32_sfence
+#else
+#define finish_streaming()
+#endif
 void __kiln_masked_load(int lanes, int element_bytes, ...);
 void __kiln_masked_store(int lanes, int element_bytes, ...);
 )";

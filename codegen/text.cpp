@@ -20,7 +20,7 @@ constexpr std::string_view kReservedWords =
     " switch true typedef typeof typeof_unqual uniform union unsigned vec_step void volatile while write_only"
     " bool char complex double float half imaginary int long quad short uchar uint ulong ushort"
     " all any barrier ceil copysign fabs floor fma max min mul_hi printf rint rsqrt shuffle sqrt trunc vload vstore"
-    " kernel_exec linux unix ";
+    " finish_streaming kernel_exec linux unix ";
 constexpr std::string_view kReservedPrefixes[] = {"as_", "cl_", "cles_", "convert_", "get_", "vload", "vstore"};
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }

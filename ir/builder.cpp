@@ -78,6 +78,8 @@ Value Builder::share(Key key, Instruction instruction, Type type, bool cheap) {
   for (int i = earliest; i <= depth; ++i) {
     if (const auto found = scopes_[i].known.find(key); found != scopes_[i].known.end()) return found->second;
   }
+  cheap = cheap &&
+          type.lanes == 1;  // A vector would take a register, and cost the side of a branch that has no use for it.
   while (depth > earliest && (cheap || scopes_[depth].always_runs)) --depth;
   const Value value = instruction.result = new_value(type, depth);
   scopes_[depth].block.push_back(std::move(instruction));

@@ -43,6 +43,7 @@ struct Buffer {
   Argument argument;          ///< Of a global buffer. The global buffers, in order, are the kernel's parameters.
   bool written = false;
   bool aliased = false;   ///< Whether another parameter may point to the same memory.
+  bool streamed = false;  ///< Whether a CPU should write it past its caches, where a store is whole and aligned.
   bool coherent = false;  ///< Whether work-groups of one launch trade data through it, past their private caches.
 };
 
@@ -101,13 +102,14 @@ enum class Builtin : std::uint8_t {
   shuffle_xor,  ///< (scalar, constant mask): the scalar of the thread whose number differs by the mask, in a subgroup.
   arrive,       ///< Adds 1 to the `u32` at the address, after this work-group's writes before its last barrier.
   await,        ///< (count): waits until the `u32` at the address reaches the count, and sees the writes made before.
+  prefetch,     ///< Asks a CPU to fetch the cache line at the address, which may lie outside its buffer.
 };
 
 /// Every thread of the work-group reaches a `barrier` or a `shuffle_xor`, or none does.
 struct Call {
   Builtin builtin;
   std::vector<Value> operands;
-  Address address;  ///< Of `arrive` and `await`.
+  Address address;  ///< Of `arrive`, `await` and `prefetch`.
 };
 
 /// One of the operations in `ir/hardware.h`.

@@ -9,8 +9,8 @@ namespace kiln::kir {
 namespace {
 
 constexpr std::array kSpaceNames = {"global", "local", "thread"};
-constexpr std::array kBuiltinNames = {"thread_id", "group_id",    "group_count", "any",  "all",
-                                      "barrier",   "shuffle_xor", "arrive",      "await"};
+constexpr std::array kBuiltinNames = {"thread_id", "group_id",    "group_count", "any",   "all",
+                                      "barrier",   "shuffle_xor", "arrive",      "await", "prefetch"};
 
 class Printer {
  public:
@@ -79,7 +79,7 @@ class Printer {
     return fmt::format("pick({})", fmt::join(lanes, ", "));
   }
   std::string describe(const Call& call) const {
-    const bool addressed = call.builtin == Builtin::arrive || call.builtin == Builtin::await;
+    const bool addressed = call.builtin >= Builtin::arrive;
     return fmt::format("{}({}){}", kBuiltinNames[static_cast<int>(call.builtin)], list(call.operands),
                        addressed ? " at " + place(call.address) : "");
   }

@@ -16,6 +16,8 @@ struct Layout {
   Substitution coordinates;
   /// A point exists only where all of these hold. They are in the same terms as the coordinates.
   std::vector<Condition> bounds;
+  /// Conditions on the indices of the space that hold at every point, and so need no test.
+  std::vector<Condition> known;
 
   int lanes() const { return static_cast<int>(lane.extent()); }
   int items() const;

@@ -1,7 +1,9 @@
 kiln_layer(templates kiln_ir)
 
-# These files share all their headers, which take longer to compile than their own code does.
-file(GLOB contraction CONFIGURE_DEPENDS contraction/*.cpp)
-target_sources(kiln_templates PRIVATE ${contraction})
-set_source_files_properties(${contraction} PROPERTIES UNITY_GROUP contraction)
+# The files of each folder share all their headers, which take longer to compile than their own code does.
+foreach(folder blocked contraction)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  target_sources(kiln_templates PRIVATE ${sources})
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})
+endforeach()
 set_target_properties(kiln_templates PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)

@@ -17,6 +17,7 @@ namespace {
 
 /// The terms that one accumulator takes before it is itself added to another.
 constexpr int64_t kBlockTerms = 512;
+constexpr int kStatesThatHideLatency = 6;
 
 /// The bounds of the tensors that are factors of `term`, outside which it is 0 times the other factors.
 void add_zeroing_bounds(const ir::Program& program, const Expr& term, int depth, std::vector<Condition>& found) {
@@ -49,26 +50,38 @@ class TripMerger {
       : emitter_(emitter), reductions_(reductions), items_(items), lanes_(lanes), visit_(visit) {}
 
   States run(std::span<const int64_t> levels, const Index& block) const {
-    if (levels.size() == 1 && levels[0] == 1) return merge({}, visit_(block));
+    if (levels.size() == 1 && levels[0] == 1) return unflatten(visit_(block, absorber({})));
     const Values last = emitter_.repeat("trip", levels[0], initial(), [&](const Index& trip, const Values& carried) {
       const Index number = block * levels[0] + trip;
-      return flatten(
-          merge(unflatten(carried), levels.size() == 1 ? visit_(number) : as_new(run(levels.subspan(1), number))));
+      const Absorb absorb = absorber(unflatten(carried));
+      return levels.size() == 1 ? visit_(number, absorb) : absorb(as_new(run(levels.subspan(1), number)));
     });
     return unflatten(last);
   }
 
  private:
-  using Fresh = std::vector<std::vector<std::vector<State>>>;
+  Absorb absorber(States carried) const {
+    return [this, before = std::move(carried)](Fresh fresh) { return flatten(merge(before, std::move(fresh))); };
+  }
 
   States merge(const States& carried, Fresh fresh) const {
     States merged(reductions_.size());
     for (std::size_t r = 0; r < reductions_.size(); ++r) {
+      const Reducer reducer(emitter_, reductions_[r]);
       for (int item = 0; item < items_; ++item) {
         std::vector<State>& states = fresh[r][item];
-        if (!carried.empty()) states.insert(states.begin(), carried[r][item]);
-        merged[r].push_back(Reducer(emitter_, reductions_[r]).merge(states));
+        // Where a CPU has too few states to hide latency with, the trips overlap only if the carried state comes last.
+        const bool is_bottleneck = !emitter_.target().is_simt() && items_ < kStatesThatHideLatency;
+        if (!carried.empty()) states.insert(is_bottleneck ? states.end() : states.begin(), carried[r][item]);
       }
+      // A CPU goes term by term through all items, so that what they share is short-lived.
+      const bool interleaves = !emitter_.target().is_simt() && Reducer::fields(reductions_[r]).size() == 1;
+      for (std::size_t term = 1; interleaves && term < fresh[r][0].size(); ++term) {
+        for (std::vector<State>& states : fresh[r])
+          states[term] = reducer.merge(std::span(states).subspan(term - 1, 2));
+      }
+      for (const std::vector<State>& states : fresh[r])
+        merged[r].push_back(reducer.merge(std::span(states).last(interleaves ? 1 : states.size())));
     }
     return merged;
   }
@@ -165,18 +178,18 @@ States merge_trips(Emitter& emitter, std::span<const ir::Reduce> reductions, int
 }
 
 States accumulate(const Evaluator& outer, std::span<const ir::Reduce> reductions, const Trips& trips, int inner_lanes,
-                  const std::function<ir::Layout(const Index& trip)>& inner) {
+                  const std::function<Values(const Index& trip, const LayoutBody&)>& inner) {
   Emitter& emitter = outer.emitter();
   const int items = outer.points().items();
   // A processor with true vectors carries a state for each lane. On a GPU that would only cost registers.
   const int carried_lanes = emitter.target().is_simt() ? 1 : inner_lanes;
-  const auto visit = [&](const Index& trip) {
-    Evaluator evaluator = outer.nested(inner(trip));
+  const auto fresh_at = [&](const ir::Layout& layout) {
+    Evaluator evaluator = outer.nested(layout);
     const std::vector<Condition>& all_bounds = evaluator.points().layout().bounds;
     const std::vector<Condition> own_bounds(all_bounds.begin() + std::ssize(outer.points().layout().bounds),
                                             all_bounds.end());
     const int each = evaluator.points().items() / items;
-    std::vector<std::vector<std::vector<State>>> fresh;
+    Fresh fresh;
     for (const ir::Reduce& reduce : reductions) {
       const std::vector<State> terms = terms_of(evaluator, reduce, own_bounds);
       fresh.emplace_back();
@@ -187,6 +200,9 @@ States accumulate(const Evaluator& outer, std::span<const ir::Reduce> reductions
       }
     }
     return fresh;
+  };
+  const auto visit = [&](const Index& trip, const Absorb& absorb) {
+    return inner(trip, [&](const ir::Layout& layout) { return absorb(fresh_at(layout)); });
   };
   States states = merge_trips(emitter, reductions, items, outer.points().lanes() * carried_lanes, trips, visit);
   for (std::size_t r = 0; r < reductions.size(); ++r) {
@@ -205,8 +221,9 @@ Tile reduce_serially(const Evaluator& outer, const ir::Reduce& reduce) {
     tiling.axes.insert(tiling.axes.begin(), {.axis = {{*variable}, variable->extent()}, .patch = patch});
     items = std::min(items, kMostUnrolledItems + 1);
   }
-  const States states = accumulate(outer, {&reduce, 1}, Trips(tiling.steps(), tiling.items()), 1,
-                                   [&](const Index& trip) { return tiling.layout(trip, 0); });
+  const States states =
+      accumulate(outer, {&reduce, 1}, Trips(tiling.steps(), tiling.items()), 1,
+                 [&](const Index& trip, const LayoutBody& body) { return body(tiling.layout(trip, 0)); });
   Tile tile;
   for (const State& state : states[0]) tile.push_back(Reducer(outer.emitter(), reduce).finish(state, reduce.reducer));
   return tile;

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "templates/evaluator.h"
+#include "templates/interior.h"
 #include "templates/reducer.h"
 
 /// The part of a reduction that one thread does alone.
@@ -24,15 +25,19 @@ using States = std::vector<std::vector<State>>;
 /// The terms at the points of `inner`, as states. `inner_bounds` are those that the reduction's own layout brings.
 std::vector<State> terms_of(Evaluator& inner, const ir::Reduce& reduce, const std::vector<ir::Condition>& inner_bounds);
 
-/// Merges what `visit` gives in every trip: for each reduction and item, the states that are new in that trip.
-using Visit = std::function<std::vector<std::vector<std::vector<State>>>(const ir::Index& trip)>;
+/// For each reduction and item, the states that are new in one trip.
+using Fresh = std::vector<std::vector<std::vector<State>>>;
+using Absorb = std::function<kir::Values(Fresh)>;
+
+/// Merges the states of every trip. `visit` passes them to `absorb`, and returns what that does.
+using Visit = std::function<kir::Values(const ir::Index& trip, const Absorb& absorb)>;
 States merge_trips(Emitter& emitter, std::span<const ir::Reduce> reductions, int items, int lanes, const Trips& trips,
                    const Visit& visit);
 
-/// Reduces over the points that `inner` gives for each trip, at each point of `outer`. All the reductions have the
-/// variables of that layout. Its lanes, of which it has `inner_lanes`, are reduced too.
+/// Reduces over the points that `inner` runs a body on in each trip, at each point of `outer`. All the reductions have
+/// the variables of that layout. Its lanes, of which it has `inner_lanes`, are reduced too.
 States accumulate(const Evaluator& outer, std::span<const ir::Reduce> reductions, const Trips& trips, int inner_lanes,
-                  const std::function<ir::Layout(const ir::Index& trip)>& inner);
+                  const std::function<kir::Values(const ir::Index& trip, const LayoutBody&)>& inner);
 
 /// Any reduction, by plain loops.
 Tile reduce_serially(const Evaluator& outer, const ir::Reduce& reduce);

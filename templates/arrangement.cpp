@@ -21,23 +21,35 @@ std::vector<Axis> axes_of(const Tiling& tiling) {
   return axes;
 }
 
+/// Whether the tensors' edges are met along the rows, or else from row to row.
+bool edges_along_rows(const Arrangement& arrangement) {
+  return arrangement.reduced.cells() > arrangement.kept.cells() || arrangement.reduced.lanes() > 1;
+}
+
+ir::Layout kept_layout(const Emitter& emitter, const Arrangement& arrangement, const Index& step) {
+  return arrangement.kept.layout(step, arrangement.team().number(emitter.thread_id()));
+}
+
 /// What one work-group does for one step of the kept axes and one part of their rows.
 class Share {
  public:
-  Share(Emitter& emitter, const Anchor& anchor, const Arrangement& arrangement, const Index& step, Index part)
+  Share(Emitter& emitter, const Anchor& anchor, const Arrangement& arrangement, const Index& step, ir::Layout rows,
+        Index part)
       : emitter_(emitter),
         anchor_(anchor),
         arrangement_(arrangement),
         part_(std::move(part)),
         member_(arrangement.team().member(emitter.thread_id())),
-        rows_({emitter, named(arrangement.kept.layout(step, arrangement.team().number(emitter.thread_id()))),
-               arrangement.vector_width}) {
+        rows_({emitter, named(std::move(rows)), arrangement.vector_width}) {
     if (arrangement.staged) stage_turned_inputs(rows_, anchor, arrangement.kept, step);
   }
 
   /// The states of this part of the rows.
   States reduce(const Stage& stage) {
-    const auto inner = [&](const Index& trip) { return along_row(trip); };
+    for (const ir::Reduce& reduce : stage.reductions) {
+      if (is_worth_keeping(reduce)) keep(reduce.term);
+    }
+    const auto inner = [&](const Index& trip, const LayoutBody& body) { return along_row(trip, body); };
     States states = accumulate(rows_, stage.reductions, arrangement_.trips(), arrangement_.reduced.lanes(), inner);
     return merge_team(rows_, stage.reductions, std::move(states), arrangement_.team());
   }
@@ -63,15 +75,59 @@ class Share {
   void store() {
     rows_.store(anchor_.row_stores, {Condition::zero(member_), Condition::zero(part_)});
     if (anchor_.spread_stores.empty()) return;
-    emitter_.repeat("trip", arrangement_.trips().total(), {}, [&](const Index& trip, const Values&) {
-      rows_.nested(along_row(trip)).store(anchor_.spread_stores);
-      return Values{};
-    });
+    sweep_row([&](Evaluator& points) { points.store(anchor_.spread_stores); });
   }
 
  private:
-  ir::Layout along_row(const Index& trip) const {
-    return named(arrangement_.reduced.layout(part_ * arrangement_.trips().total() + trip, member_));
+  void sweep_row(const std::function<void(Evaluator&)>& visit) {
+    emitter_.repeat("trip", arrangement_.trips().total(), {}, [&](const Index& trip, const Values&) {
+      return along_row(trip, [&](const ir::Layout& layout) {
+        Evaluator points = rows_.nested(layout);
+        visit(points);
+        return Values{};
+      });
+    });
+  }
+
+  /// A CPU keeps a row of costly terms in its cache if the stores need them again, as softmax does its exponentials.
+  bool is_worth_keeping(const ir::Reduce& reduce) const {
+    constexpr int kLeastCost = 10;
+    constexpr int64_t kMostBytes = 256 << 10;
+    const Tiling& row = arrangement_.reduced;
+    const bool fits = row.steps() * row.items() * row.lanes() * size_of(reduce.term.type()) <= kMostBytes;
+    const bool is_one_row = arrangement_.kept.items() * arrangement_.kept.lanes() == 1 && arrangement_.parts == 1;
+    if (emitter_.target().is_simt() || !fits || !is_one_row || row.steps() == 1) return false;
+    const auto outside_reductions = [](const ir::Expr& root) {
+      return ir::post_order({&root, 1}, [](const ir::Expr& node) { return !node.as<ir::Reduce>(); });
+    };
+    int cost = 0;
+    for (const ir::Expr& node : outside_reductions(reduce.term)) {
+      if (const auto* apply = node.as<ir::Apply>()) cost += ir::info(apply->op).cost;
+    }
+    return cost >= kLeastCost && std::ranges::any_of(anchor_.spread_stores, [&](const ir::Store& one) {
+             return std::ranges::count(outside_reductions(one.value), reduce.term) > 0;
+           });
+  }
+
+  void keep(const ir::Expr& term) {
+    Index position;
+    int64_t elements = 1;
+    for (const AxisTiling& tiled : arrangement_.reduced.axes) {
+      position = position * tiled.axis.extent + tiled.axis.variable();
+      elements *= tiled.axis.extent;
+    }
+    const Region terms =
+        emitter_.region({.name = "terms", .element = term.type(), .space = kir::Space::thread, .elements = elements});
+    sweep_row([&](Evaluator& points) {
+      templates::store(points.points(), terms, position, points.existing(), points.evaluate(term));
+    });
+    rows_.keep(term, terms, position);
+  }
+
+  Values along_row(const Index& trip, const LayoutBody& body) const {
+    const ir::Layout layout = named(arrangement_.reduced.layout(part_ * arrangement_.trips().total() + trip, member_));
+    const auto& tests = edges_along_rows(arrangement_) ? anchor_.survey.tests() : std::vector<Condition>();
+    return split_interior(emitter_, layout, tests, anchor_.kept, body);
   }
 
   /// Offers the user's names for the coordinates.
@@ -112,13 +168,19 @@ class Lowering {
   template <class Work>
   kir::Kernel kernel(const Arrangement& arrangement, bool backwards, const Work& work) const {
     Emitter emitter(problem_, memory_, {.groups = arrangement.groups(), .threads = arrangement.threads()});
+    if (arrangement.prefetches) emitter.prefetch_inputs();
     const Index group = backwards ? arrangement.groups() - 1 - emitter.group_id() : emitter.group_id();
-    emitter.repeat("step", arrangement.steps, {}, [&](const Index& step, const Values&) {
-      Share share(emitter, anchor_, arrangement, group / arrangement.parts * arrangement.steps + step,
-                  group % arrangement.parts);
-      work(share);
-      return Values{};
-    });
+    const auto& tests = edges_along_rows(arrangement) ? std::vector<Condition>() : anchor_.survey.tests();
+    emitter.for_share(
+        "step", group / arrangement.parts, arrangement.steps, arrangement.kept.steps(), [&](const Index& step) {
+          split_interior(emitter, kept_layout(emitter, arrangement, step), tests, anchor_.reduced,
+                         [&](const ir::Layout& rows) {
+                           Share share(emitter, anchor_, arrangement, step, rows, group % arrangement.parts);
+                           work(share);
+                           return Values{};
+                         });
+        });
+    if (arrangement.streamed) emitter.stream_outputs();
     return std::move(emitter).finish();
   }
 
@@ -175,7 +237,8 @@ class Lowering {
     const kir::Value teams = emitter.apply(ir::Operator::floor_divide, {launched, emitter.index(parts)});
 
     const auto body = [&](const Index& row, const Values&) {
-      Share share(emitter, anchor_, arrangement_, row, emitter.group_id() % parts);
+      Share share(emitter, anchor_, arrangement_, row, kept_layout(emitter, arrangement_, row),
+                  emitter.group_id() % parts);
       for (std::size_t s = 0; s < anchor_.stages.size(); ++s) {
         share.publish(partials_[s], share.reduce(anchor_.stages[s]));
         meet(emitter, emitter.address(arrivals, row), parts * static_cast<int64_t>(s + 1));

@@ -19,6 +19,10 @@ struct Arrangement {
   int resident_groups = 0;
   /// Whether inputs that lie in another order than the output are turned in local memory.
   bool staged = false;
+  /// Whether a CPU writes the large outputs past its caches.
+  bool streamed = false;
+  /// Whether it reads more runs of memory side by side than a CPU foresees by itself.
+  bool prefetches = false;
 
   int threads() const { return kept.threads * reduced.threads; }
   Team team() const { return {reduced.threads, members_adjacent ? 1 : kept.threads}; }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "templates/emitter.h"
+
 namespace kiln::templates {
 
 using ir::Index;
@@ -17,6 +19,9 @@ constexpr int64_t kTinyExtent = 7;
 /// Bounds the size of the code, and so the time to compile it.
 constexpr int kMostPointsOnGpu = 1536;
 constexpr int kMostItems = 512;
+constexpr int kMostItemsOnCpu = 224;
+/// A skew gives every row two edges, which a CPU must have enough cells between to pay for.
+constexpr int64_t kShortestSkewedOnCpu = 256;
 /// A larger cell must save this share of the accesses to be worth its registers.
 constexpr double kLeastSaving = 0.08;
 
@@ -75,9 +80,12 @@ int Cells::points() const { return points_of(kept_) * points_of(reduced_); }
 
 bool Cells::fits() const {
   const int lanes = Tiling{kept_}.lanes() * Tiling{reduced_}.lanes();
-  const int held = target_.is_simt() ? kept_points() : kept_points() / Tiling{kept_}.lanes() * vector_width_;
-  return points() <= kMostItems * lanes && (!target_.is_simt() || points() <= kMostPointsOnGpu) &&
-         held * size_of(DType::f32) <= std::max(target_.register_bytes / 2, 256);
+  if (!target_.is_simt()) {
+    const int registers = target_.register_bytes / target_.vector_bytes;
+    return points() <= kMostItemsOnCpu * lanes && Tiling{kept_}.items() <= registers * 3 / 4;
+  }
+  return points() <= std::min(kMostItems * lanes, kMostPointsOnGpu) &&
+         kept_points() * size_of(DType::f32) <= std::max(target_.register_bytes / 2, 256);
 }
 
 void Cells::hold_whole(AxisTiling& tiled) {
@@ -130,15 +138,40 @@ void Cells::grow(int patch) {
   }
 }
 
-double Cells::padding() const {
-  double ratio = 1;
-  for (const auto* axes : {&kept_, &reduced_}) {
-    for (const AxisTiling& tiled : *axes) {
-      ratio *= static_cast<double>(tiled.cells() * tiled.cell_size()) / static_cast<double>(tiled.axis.extent);
-    }
+void Cells::lengthen(int factor) {
+  std::vector<AxisTiling>& axes = lanes_reduce_ ? reduced_ : kept_;
+  for (auto tiled = axes.rbegin(); tiled != axes.rend() && factor > 1; ++tiled) {
+    const int64_t cells = tiled->cells();
+    const auto longer = static_cast<int>(ceil_div(cells, ceil_div(cells, factor)));
+    tiled->patch *= longer;
+    factor = longer == cells ? factor / longer : 1;
   }
+}
+
+bool Cells::streams() const {
+  constexpr double kShortestRunBytes = 1024;
+  const Touch& output = survey_.largest_store();
+  if (target_.is_simt() || output.bytes < kLeastStreamedBytes) return false;
+  const std::vector<AxisTiling>& axes = lanes_reduce_ ? reduced_ : kept_;
+  double run = 1;
+  for (auto tiled = axes.rbegin(); tiled != axes.rend() && output.stride(tiled->axis.variable()) == run; ++tiled)
+    run *= static_cast<double>(tiled->axis.extent);
+  const auto moves_output = [&](const AxisTiling& tiled) { return output.position.uses(tiled.axis.variable()); };
+  const bool walks_across = !lanes_reduce_ && std::ranges::any_of(reduced_, moves_output);
+  // The processor gathers only a few unfinished lines at a time.
+  const int rows = axes.empty() ? 1 : Tiling{axes}.items() / (axes.back().phases * axes.back().patch);
+  const bool has_few_runs = rows <= 2 || axes.back().cells() == 1;
+  return !walks_across && has_few_runs && run * size_of(output.type->dtype) >= kShortestRunBytes;
+}
+
+double padding(const std::vector<AxisTiling>& axes) {
+  double ratio = 1;
+  for (const AxisTiling& tiled : axes)
+    ratio *= static_cast<double>(tiled.cells() * tiled.cell_size()) / static_cast<double>(tiled.axis.extent);
   return ratio;
 }
+
+double Cells::padding() const { return templates::padding(kept_) * templates::padding(reduced_); }
 
 double Cells::accesses() const {
   ir::Substitution cell;
@@ -183,7 +216,7 @@ double Cells::accesses(const Touch& touch, const ir::Substitution& cell) const {
 }
 
 bool Cells::align() {
-  if (target_.unaligned_vectors || !along_lanes_) return true;
+  if ((target_.unaligned_vectors && !streams()) || !along_lanes_) return true;
   ir::Substitution starts;
   AxisTiling* vector = nullptr;
   std::vector<Variable> inner;  // Those that vary while a cell's place along the lanes is fixed.
@@ -205,6 +238,7 @@ bool Cells::align() {
   }
   const Index skew = start % width;
   if (skew == 0) return true;
+  if (target_.unaligned_vectors && vector->axis.extent < kShortestSkewedOnCpu) return true;
   // A skew that differs within the cell would pull its rows apart, and one on phases would mix them.
   if (vector->phases > 1 || std::ranges::any_of(inner, [&](const Variable& variable) { return skew.uses(variable); }))
     return false;

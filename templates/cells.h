@@ -13,6 +13,10 @@ class Cells {
 
   /// Enlarges the cell, along the axis that saves most accesses each time, up to `patch` times the points it had.
   void grow(int patch);
+  /// Makes the cell about `factor` times as long, from the fastest axis outwards. A CPU's loops are unrolled so.
+  void lengthen(int factor);
+  /// Whether a CPU that takes the cells in order writes a large output in long runs, which it can stream to memory.
+  bool streams() const;
   /// Starts the vectors at `lead`'s aligned addresses if they do not anyway, and says whether they then do.
   bool align();
 
@@ -24,7 +28,6 @@ class Cells {
   /// The points of the kept axes, and of all axes.
   int kept_points() const;
   int points() const;
-  /// Points in cells for each point that exists.
   double padding() const;
 
  private:
@@ -43,6 +46,9 @@ class Cells {
   bool lanes_reduce_ = false;
   std::optional<ir::Variable> along_lanes_;
 };
+
+/// Points in cells for each point that exists.
+double padding(const std::vector<AxisTiling>& axes);
 
 /// The width at which the widest of the large tensors fills a vector.
 int natural_vector_width(const Survey& survey, const Target& target);

@@ -17,7 +17,9 @@ Region Emitter::tensor(ir::TensorId id) {
       .written = std::ranges::count(stores, id, &ir::Store::tensor) > 0,
       .aliased = tensor.same_as.has_value() || std::ranges::any_of(stores, overwrites),
   });
-  return tensors_[id] = {buffer, {tensor.type.lowest(), tensor.type.highest()}, tensor.type.offset};
+  constexpr int64_t kLeastPrefetchedBytes = 1 << 20;
+  const bool prefetched = prefetches_ && tensor.type.elements() * size_of(tensor.type.dtype) >= kLeastPrefetchedBytes;
+  return tensors_[id] = {buffer, {tensor.type.lowest(), tensor.type.highest()}, tensor.type.offset, prefetched};
 }
 
 Region Emitter::region(kir::Buffer buffer) {
@@ -28,6 +30,30 @@ Region Emitter::region(kir::Buffer buffer) {
   });
   if (same != buffers.end()) return {.buffer = static_cast<kir::BufferId>(same - buffers.begin()), .span = span};
   return {.buffer = add_buffer(std::move(buffer)), .span = span};
+}
+
+void Emitter::for_share(const std::string& name, const ir::Index& share, int64_t length, int64_t total,
+                        const std::function<void(const ir::Index&)>& body) {
+  const ir::Index first = share * length;
+  const auto trip = [&](const ir::Index& number, const kir::Values&) {
+    body(total % length == 0 ? first + number : number);
+    return kir::Values{};
+  };
+  if (total % length == 0) {
+    repeat(name, length, {}, trip);
+    return;
+  }
+  const DType counter = type(index(first + length)).element;
+  const auto bound = [&](const ir::Index& value) { return cast(counter, index(value)); };
+  loop({name, total}, bound(first), bound(min(first + length, total)), bound(1), {}, trip);
+}
+
+void Emitter::stream_outputs() {
+  for (const auto& [id, region] : tensors_) {
+    kir::Buffer& buffer = kernel().buffers[region.buffer];
+    const int64_t bytes = problem_.program.tensors[id].type.elements() * size_of(buffer.element);
+    buffer.streamed = buffer.written && !buffer.aliased && bytes >= kLeastStreamedBytes;
+  }
 }
 
 ir::Index position(const TensorType& type, const std::vector<ir::Index>& subscripts) {

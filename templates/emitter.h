@@ -8,11 +8,16 @@
 
 namespace kiln::templates {
 
+inline constexpr int kCacheLineBytes = 64;
+/// A CPU gains nothing by writing a smaller tensor past its caches.
+inline constexpr int64_t kLeastStreamedBytes = int64_t{6} << 20;
+
 /// A buffer, with what vector accesses need to know about it.
 struct Region {
   kir::BufferId buffer = 0;
-  ir::Interval span;   ///< The positions that may be read.
-  int64_t offset = 0;  ///< The elements by which position 0 lies past an aligned address.
+  ir::Interval span;        ///< The positions that may be read.
+  int64_t offset = 0;       ///< The elements by which position 0 lies past an aligned address.
+  bool prefetched = false;  ///< Whether each load also asks for the memory that follows it.
 };
 
 /// A builder for one kernel of a problem, which also knows where that problem's tensors are.
@@ -29,10 +34,19 @@ class Emitter : public kir::Builder {
   /// Any other buffer, whose `elements` is its size. A place in the workspace is one parameter, however often it comes.
   Region region(kir::Buffer buffer);
 
+  /// Runs `body` on the numbers below `total` that are in share `share`, each share being `length` of them.
+  void for_share(const std::string& name, const ir::Index& share, int64_t length, int64_t total,
+                 const std::function<void(const ir::Index&)>& body);
+  /// From now on, large inputs are `prefetched`.
+  void prefetch_inputs() { prefetches_ = true; }
+  /// Marks the large tensors that have been written so far as `streamed`.
+  void stream_outputs();
+
  private:
   const Problem& problem_;
   const Memory& memory_;
   std::map<ir::TensorId, Region> tensors_;
+  bool prefetches_ = false;
 };
 
 /// Where an element lies, relative to element 0.

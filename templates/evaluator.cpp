@@ -77,6 +77,10 @@ Tile Evaluator::visit(const Expr& expr, const Guards& guards) {
 }
 
 Tile Evaluator::compute(const Expr& expr, const Guards& guards) {
+  for (const Evaluator* level = this; level != nullptr; level = level->outer_) {
+    if (const auto found = level->kept_.find(expr); found != level->kept_.end())
+      return load(points_, found->second.first, found->second.second, existing(), Fill::anything);
+  }
   Emitter& out = emitter();
   return std::visit(Overloaded{
                         [&](const ir::Constant& constant) {
@@ -92,7 +96,7 @@ Tile Evaluator::compute(const Expr& expr, const Guards& guards) {
                           return make_tile(points_, [&](int item) { return mask.item(item); });
                         },
                         [&](const ir::Access& access) { return compute(access, guards); },
-                        [&](const ir::Apply& apply) { return compute(apply, expr.type(), guards); },
+                        [&](const ir::Apply& apply) { return compute_or_skip(apply, expr.type(), guards); },
                         [&](const ir::Bind& bind) { return compute(bind, guards); },
                         [&](const ir::Reduce& reduce) { return reduce_serially(*this, reduce); },
                     },
@@ -105,6 +109,21 @@ Tile Evaluator::compute(const ir::Access& access, const Guards& guards) {
   const Mask mask = existing().where(inside).where(guards);
   return load(points_, emitter().tensor(access.tensor), position(type, access.subscripts), mask,
               inside.empty() ? Fill::anything : Fill::zero);
+}
+
+/// A CPU fetches the line of a masked load even if no lane is true, so it branches around a selection that fails for a
+/// whole cell.
+Tile Evaluator::compute_or_skip(const ir::Apply& apply, DType type, const Guards& guards) {
+  const bool has_default = apply.op == Operator::select && apply.operands[2].as<ir::Constant>();
+  if (emitter().target().is_simt() || !has_default) return compute(apply, type, guards);
+  const Value possible = may_hold(emitter(), points_.layout(), index_tests(apply.operands[0]));
+  if (emitter().is_true(possible)) return compute(apply, type, guards);
+  const auto taken = [&] {
+    Evaluator inside(points_, this);
+    inside.shared_ = shared_;
+    return inside.compute(apply, type, guards);
+  };
+  return emitter().branch(possible, taken, [&] { return compute(apply.operands[2], guards); });
 }
 
 Tile Evaluator::compute(const ir::Apply& apply, DType type, const Guards& guards) {

@@ -23,6 +23,10 @@ class Evaluator {
   Evaluator nested(const ir::Layout& inner) const { return {points_.nested(inner), this}; }
   /// Gives a node its values, as a template does for the reductions that it computes itself.
   void define(const ir::Expr& expr, Tile tile) { known_.insert_or_assign(expr, std::move(tile)); }
+  /// Reads a node's values from memory from now on, here and in nested evaluators.
+  void keep(const ir::Expr& expr, const Region& region, const ir::Index& position) {
+    kept_.insert_or_assign(expr, std::pair(region, position));
+  }
 
   /// The values are right at the points that exist and meet `needed`, and harmless elsewhere.
   Tile evaluate(const ir::Expr& expr, const std::vector<ir::Condition>& needed = {});
@@ -39,11 +43,13 @@ class Evaluator {
   Tile compute(const ir::Expr& expr, const Guards& guards);
   Tile compute(const ir::Access& access, const Guards& guards);
   Tile compute(const ir::Apply& apply, DType type, const Guards& guards);
+  Tile compute_or_skip(const ir::Apply& apply, DType type, const Guards& guards);
   Tile compute(const ir::Bind& bind, const Guards& guards);
 
   Points points_;
   const Evaluator* outer_ = nullptr;
   std::unordered_map<ir::Expr, Tile> known_;
+  std::unordered_map<ir::Expr, std::pair<Region, ir::Index>> kept_;
   std::unordered_set<ir::Expr> shared_;  ///< Nodes with several users, which are computed once and so without guards.
 };
 

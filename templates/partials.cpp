@@ -71,17 +71,17 @@ States Partials::merge(const Evaluator& rows, Team team) const {
                       .threads = team.size,
                       .repeats = static_cast<int>(std::min(ceil_div(parts_, team.size), kLoadsInFlight))};
   const int items = rows.points().items();
-  const auto visit = [&](const Index& trip) {
+  const auto visit = [&](const Index& trip, const Absorb& absorb) {
     const ir::Layout layout = tiling.layout(trip, team.member(emitter.thread_id()));
     const Evaluator inner = rows.nested(layout);
     const Mask present = Mask(inner.points()).within(layout.bounds);
-    std::vector<std::vector<std::vector<State>>> fresh;
+    Fresh fresh;
     for (const std::vector<State>& tile : read(inner, part)) {
       fresh.emplace_back(items);
       for (int i = 0; i < std::ssize(tile); ++i)
         fresh.back()[i / tiling.repeats].push_back({tile[i].fields, present.item(i)});
     }
-    return fresh;
+    return absorb(std::move(fresh));
   };
   const Trips trips(tiling.steps(), tiling.repeats);
   return merge_team(rows, reductions_, merge_trips(emitter, reductions_, items, rows.points().lanes(), trips, visit),

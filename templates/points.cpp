@@ -64,6 +64,7 @@ Points Points::nested(const ir::Layout& inner) const {
     layout.coordinates.emplace_back(variable, index.substitute(layout_.coordinates));
   }
   for (const ir::Condition& bound : inner.bounds) layout.bounds.push_back(bound.substitute(layout_.coordinates));
+  layout.known.insert(layout.known.end(), inner.known.begin(), inner.known.end());
 
   Points result(*emitter_, std::move(layout), vector_width_);
   const int inner_items = inner.items();
@@ -86,7 +87,10 @@ Points Points::with(const ir::Variable& variable, const Tile& values) const {
 }
 
 Mask& Mask::where(const std::vector<ir::Condition>& conditions) {
-  for (const ir::Condition& condition : conditions) within({condition.substitute(points_.layout().coordinates)});
+  const ir::Layout& layout = points_.layout();
+  for (const ir::Condition& condition : conditions) {
+    if (std::ranges::count(layout.known, condition) == 0) within({condition.substitute(layout.coordinates)});
+  }
   return *this;
 }
 

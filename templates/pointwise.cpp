@@ -13,7 +13,7 @@ namespace kiln::templates {
 namespace {
 
 /// The points that make a CPU's work-group worth its start.
-constexpr int64_t kPointsOnCpu = 4096;
+constexpr int64_t kPointsOnCpu = 16384;
 constexpr int kMostItems = 1024;
 
 /// The axis along which the largest input lies, if that is not the last one, along which the output does.
@@ -68,21 +68,44 @@ struct Cell {
   double accesses;
 };
 
+/// A CPU's thread takes its cells in a loop, and `items` lengthens them.
+std::optional<Arrangement> arrange_on_cpu(const Anchor& anchor, Cells cells, const Knobs& knobs) {
+  cells.lengthen(knob(knobs, "items"));
+  Arrangement arrangement{.kept = {cells.kept()},
+                          .reduced = {cells.reduced()},
+                          .vector_width = knob(knobs, "vector_width"),
+                          .streamed = cells.streams()};
+  Tiling& kept = arrangement.kept;
+  if (int64_t{kept.items()} * arrangement.reduced.items() > kMostItems) return std::nullopt;
+  arrangement.prefetches = arrangement.reduced.steps() > 1;
+  const auto evenly = [](int64_t count, int64_t most) { return ceil_div(count, ceil_div(count, most)); };
+  const int64_t steps = ceil_div(kPointsOnCpu, cells.points() * arrangement.reduced.steps());
+  arrangement.steps = evenly(kept.steps(), steps);
+  const std::optional<std::size_t> across = crossing_axis(anchor, kept.axes);
+  if (const int tile = knob(knobs, "tile"); tile > 1 && across) {
+    AxisTiling& output = kept.axes.back();
+    AxisTiling& input = kept.axes[*across];
+    output.neighbours = evenly(output.cells(), tile);
+    input.neighbours = evenly(input.cells(), ceil_div(steps, tile));
+    arrangement.steps = output.neighbours * input.neighbours;
+    arrangement.streamed = false;
+    arrangement.prefetches = true;
+  }
+  return arrangement;
+}
+
 /// The knobs: `patch` bounds how much a thread's cell grows for the sake of reuse; `items` is how many cells it has;
 /// `tile`, unless it is 1, is the width in cells of a work-group's rectangle; with `passes` 2, an input that lies
 /// across the output goes through local memory.
 std::optional<Arrangement> arrange(const Problem& problem, const Anchor& anchor, const Cells& cells,
                                    const Knobs& knobs) {
+  if (!problem.target.is_simt()) return arrange_on_cpu(anchor, cells, knobs);
   Arrangement arrangement{.kept = {cells.kept(), knob(knobs, "threads"), knob(knobs, "items")},
                           .reduced = {cells.reduced()},
                           .members_adjacent = false,
                           .vector_width = knob(knobs, "vector_width")};
   Tiling& kept = arrangement.kept;
   if (int64_t{kept.repeats} * Tiling{kept.axes}.items() * arrangement.reduced.items() > kMostItems) return std::nullopt;
-  if (!problem.target.is_simt()) {
-    const int64_t points = int64_t{kept.repeats} * cells.points() * arrangement.reduced.steps();
-    arrangement.steps = ceil_div(kept.steps(), ceil_div(kept.steps(), ceil_div(kPointsOnCpu, points)));
-  }
   const std::optional<std::size_t> across = second_axis(anchor, kept.axes);
   const int tile = knob(knobs, "tile");
   const bool rectangular = tile > 1 && across && make_rectangle(kept, *across, tile);
@@ -106,10 +129,19 @@ double launched(const Arrangement& arrangement) {
   return static_cast<double>(arrangement.groups()) * arrangement.threads();
 }
 
+double map_cost_on_cpu(const Anchor& anchor, const Cell& cell, const Tiling& kept) {
+  const double cost = (0.1 + cell.accesses) * padding(kept.axes);
+  if (!crossing_axis(anchor, kept.axes)) return cost * distance(kept.items(), 4, 0.05);
+  // The cache lines of a rectangle are used up before they are evicted.
+  const AxisTiling& output = kept.axes.back();
+  return cost * distance(kept.items(), 8, 0.05) *
+         distance(static_cast<double>(output.neighbours * output.cell_size()), 16, 0.05);
+}
+
 double map_cost(const Problem& problem, const Anchor& anchor, const Cell& cell, const Arrangement& arrangement) {
   const Tiling& kept = arrangement.kept;
   const int element_bytes = size_of(anchor.survey.touches().front().type->dtype);
-  if (!problem.target.is_simt()) return (0.1 + cell.accesses) * cell.cells.padding() * distance(kept.repeats, 1, 0.05);
+  if (!problem.target.is_simt()) return map_cost_on_cpu(anchor, cell, kept);
   double cost = distance(static_cast<double>(kept.items() * kept.lanes()) * element_bytes, 32, 0.03) *
                 distance(kept.threads, 256, 0.01) * (1 + 0.2 * (waste(kept) * cell.cells.padding() - 1)) *
                 idleness(problem.target, launched(arrangement)) * (cell.aligned ? 1 : 1.5) *
@@ -129,10 +161,23 @@ double map_cost(const Problem& problem, const Anchor& anchor, const Cell& cell, 
   return cost;
 }
 
+double window_cost_on_cpu(const Target& target, const Cell& cell, const Arrangement& arrangement) {
+  const Tiling& kept = arrangement.kept;
+  const int sums = kept.items();
+  const int terms = sums * arrangement.reduced.items();
+  const bool spills = sums * 4 > target.register_bytes / target.vector_bytes * 3;
+  const double run = kept.axes.empty() ? 1 : kept.axes.back().cell_size();
+  // Fewer than eight sums leave multiply-adds waiting for each other, and short runs of memory are slow to fetch.
+  return (1.0 / kept.lanes() + cell.accesses) * padding(kept.axes) * padding(arrangement.reduced.axes) *
+         distance(std::min(sums, 8), 8, 0.15) *
+         (1 + 2.0 * kept.lanes() / run / static_cast<double>(arrangement.reduced.steps())) * (1 + terms / 1024.0) *
+         (spills ? 2 : 1);
+}
+
 double window_cost(const Problem& problem, const Anchor& /*anchor*/, const Cell& cell, const Arrangement& arrangement) {
   const Tiling& kept = arrangement.kept;
-  const double instructions = problem.target.is_simt() ? 1 + 6 * cell.accesses : 1.0 / kept.lanes() + cell.accesses;
-  if (!problem.target.is_simt()) return instructions * cell.cells.padding();
+  if (!problem.target.is_simt()) return window_cost_on_cpu(problem.target, cell, arrangement);
+  const double instructions = 1 + 6 * cell.accesses;
   const bool rectangular = std::ranges::any_of(kept.axes, [](const AxisTiling& tiled) { return tiled.neighbours > 1; });
   return instructions * waste(kept) * cell.cells.padding() * idleness(problem.target, launched(arrangement)) *
          (cell.aligned ? 1 : 1.5) * distance(kept.threads, 128, 0.02) * (1 + cell.cells.kept_points() / 256.0) *
@@ -151,16 +196,17 @@ std::vector<Knobs> search(const Problem& problem, const Anchor& anchor, const Kn
   Candidates candidates(fixed, problem.target);
   const bool simt = problem.target.is_simt();
   const int natural = natural_vector_width(anchor.survey, problem.target);
+  const std::vector<int> tiles = simt ? std::vector{1, 4, 8, 16, 32} : std::vector{2, 4, 16};
   for (const int vector_width : candidates.values("vector_width", {natural, natural / 2, simt ? 1 : 0})) {
     int last_points = 0;
     for (const int patch : candidates.values("patch", proposals.patches)) {
       const Cell cell(problem, anchor, vector_width, patch);
       if (std::exchange(last_points, cell.cells.points()) == cell.cells.points()) continue;
-      const bool two_axes = simt && second_axis(anchor, cell.cells.kept()).has_value();
-      const bool stageable = two_axes && anchor.stages.empty() && patch == 1;
+      const bool two_axes = (simt ? second_axis : crossing_axis)(anchor, cell.cells.kept()).has_value();
+      const bool stageable = simt && two_axes && anchor.stages.empty() && patch == 1;
       for (const int threads : candidates.threads({256, 128, 64})) {
         for (const int items : candidates.values("items", proposals.items)) {
-          for (const int tile : candidates.values("tile", two_axes ? std::vector{1, 4, 8, 16, 32} : std::vector{1})) {
+          for (const int tile : candidates.values("tile", two_axes ? tiles : std::vector{1})) {
             for (const int passes : candidates.values("passes", {1, stageable && tile > 1 ? 2 : 1})) {
               const Knobs knobs{{"vector_width", vector_width},
                                 {"threads", threads},
@@ -209,7 +255,7 @@ bool matches_window(const Problem& problem) {
   if (terms <= 16) return true;
   const Touch& largest = anchor->survey.touches().front();
   const bool reused = largest.bytes / size_of(largest.type->dtype) * 2 <= outputs * terms;
-  const double enough = problem.target.is_simt() ? 256.0 * problem.target.processors : 1024;
+  const double enough = problem.target.is_simt() ? 256.0 * problem.target.processors : 16384;
   return reused && outputs >= std::min(enough, terms);
 }
 
@@ -232,7 +278,8 @@ const Template kWindow = {
     .matches = matches_window,
     .candidates =
         [](const Problem& problem, const Knobs& fixed) {
-          return search(problem, find_anchor(problem).value(), fixed, {{1, 2, 4, 8, 16, 64}, {1}, window_cost});
+          const std::vector<int> items = problem.target.is_simt() ? std::vector{1} : std::vector{1, 2, 4, 8};
+          return search(problem, find_anchor(problem).value(), fixed, {{1, 2, 4, 8, 16, 64}, items, window_cost});
         },
     .lower = [](const Problem& problem, const Knobs& knobs,
                 Memory& memory) { return lower_anchor(problem, find_anchor(problem).value(), knobs, memory); },

@@ -82,15 +82,20 @@ State Reducer::of_term(Value term, Value present, Value position) const {
 }
 
 /// Left to right, so that a sum of products is a chain of multiply-adds; then across lanes and threads, by halves.
-Value Reducer::fold(Operator op, const Values& values, const Reach& reach) const {
+Value Reducer::fold(Operator op, const Values& values, const Reach& reach, bool may_drop_nan) const {
   kir::Builder& builder = *builder_;
+  const auto combine = [&](Value a, Value b) {
+    // A CPU needs one instruction for this selection, and three to propagate NaN.
+    if (!may_drop_nan || op == Operator::add || builder_->target().is_simt()) return builder.apply(op, {a, b});
+    return builder.select(builder.apply(Operator::less, op == Operator::min ? Values{a, b} : Values{b, a}), a, b);
+  };
   const Value nothing = neutral(builder, op, builder.type(values.front()).element);
   Value total = nothing;
   for (const Value value : values) {
-    if (value != nothing) total = total == nothing ? value : builder.apply(op, {total, value});
+    if (value != nothing) total = total == nothing ? value : combine(total, value);
   }
   for (int lanes = reach.lanes / 2; lanes > 0; lanes /= 2) {
-    total = builder.apply(op, {half(builder, total, 0, lanes), half(builder, total, lanes, lanes)});
+    total = combine(half(builder, total, 0, lanes), half(builder, total, lanes, lanes));
   }
   for (const int partner : reach.partners) total = builder.apply(op, {total, builder.shuffle_xor(total, partner)});
   return total;
@@ -121,7 +126,7 @@ State Reducer::merge_moments(std::span<const State> states, const Reach& reach) 
   const auto over_parts = [&](Operator op, const auto& value_of) {
     Values values;
     for (const State& part : parts) values.push_back(counted(builder, part, op, value_of(part.fields)));
-    return fold(op, values, reach);
+    return fold(op, values, reach, /*may_drop_nan=*/true);  // The total carries any NaN.
   };
   const auto weighted = [&](const Values& part, Value value) {
     return builder.apply(Operator::multiply, {part[kCount], value});

@@ -3,8 +3,8 @@
 #include <span>
 #include <vector>
 
-#include "ir/builder.h"
 #include "ir/expr.h"
+#include "templates/emitter.h"
 
 namespace kiln::templates {
 
@@ -24,7 +24,7 @@ struct Reach {
 /// loops, lanes, subgroups, local memory and the workspace. Threads that merge with each other get the same bits.
 class Reducer {
  public:
-  Reducer(kir::Builder& builder, const ir::Reduce& reduce)
+  Reducer(Emitter& builder, const ir::Reduce& reduce)
       : builder_(&builder), kind_(reduce.reducer), type_(reduce.term.type()) {}
 
   /// The types of a state's fields.
@@ -37,11 +37,12 @@ class Reducer {
   kir::Value finish(const State& state, ir::Reducer wanted) const;
 
  private:
-  kir::Value fold(ir::Operator op, const kir::Values& values, const Reach& reach) const;
+  /// With `may_drop_nan`, the least or the greatest of values that include NaN may be any of them.
+  kir::Value fold(ir::Operator op, const kir::Values& values, const Reach& reach, bool may_drop_nan = false) const;
   State merge_moments(std::span<const State> states, const Reach& reach) const;
   State merge_best(std::span<const State> states, const Reach& reach) const;
 
-  kir::Builder* builder_;
+  Emitter* builder_;
   ir::Reducer kind_;
   DType type_;
 };

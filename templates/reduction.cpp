@@ -7,6 +7,7 @@
 #include "templates/arrangement.h"
 #include "templates/candidates.h"
 #include "templates/cells.h"
+#include "templates/reducer.h"
 #include "templates/templates.h"
 
 namespace kiln::templates {
@@ -16,6 +17,7 @@ constexpr int kMostItems = 1024;
 /// A CPU's work is cut into about this many work-groups, whatever its cores, so that they do not change the result.
 constexpr int64_t kGroupsOnCpu = 64;
 constexpr int64_t kPointsOnCpu = 16384;
+constexpr int64_t kRowsOnCpu = 1024;
 /// A processor's 32-bit registers, and those that a thread needs besides its points.
 constexpr int kRegisterFile = 65536;
 constexpr int kWorkingRegisters = 28;
@@ -45,13 +47,73 @@ int registers(const Anchor& anchor, const Arrangement& arrangement) {
   return kWorkingRegisters + (points + states) * size_of(ir::computing_type(lead_of(anchor).type->dtype)) / 4;
 }
 
+/// How many cells of rows that lie side by side read the same stretch of memory: along the lanes, and along taps.
+int64_t neighbouring_cells(const Anchor& anchor, const Cells& cells) {
+  int64_t count = 1;
+  for (auto tiled = cells.kept().rbegin(); tiled != cells.kept().rend(); ++tiled) {
+    if (tiled != cells.kept().rbegin() && !anchor.survey.slides(tiled->axis)) break;
+    count *= std::min(tiled->cells(), ceil_div(kRowsOnCpu, tiled->cell_size()));
+  }
+  return count;
+}
+
+/// A CPU's thread takes whole rows or parts in a loop, and `items` lengthens its cells. Rows that lie side by side are
+/// taken as many at once as have states that fit in registers, and a work-group goes on to their neighbours, so that it
+/// uses all the memory that it draws into its cache.
+std::optional<Arrangement> arrange_on_cpu(const Anchor& anchor, Cells cells, const Knobs& knobs) {
+  const int items = knob(knobs, "items");
+  int fields = 0;
+  for (const ir::Reduce& reduce : anchor.stages.front().reductions)
+    fields += static_cast<int>(Reducer::fields(reduce).size());
+  const int length = cells.lanes_reduce() ? items : std::max(items / fields, 1);
+  cells.lengthen(length);
+  Arrangement arrangement{.kept = {cells.kept()},
+                          .reduced = {cells.reduced()},
+                          .vector_width = knob(knobs, "vector_width"),
+                          .streamed = cells.streams(),
+                          .prefetches = !cells.lanes_reduce()};
+  Tiling& reduced = arrangement.reduced;
+  if (!cells.lanes_reduce())
+    reduced.repeats = static_cast<int>(std::min<int64_t>(items > 1 ? 2 * items / length : 1, reduced.steps()));
+  if (int64_t{arrangement.kept.items()} * reduced.items() > kMostItems) return std::nullopt;
+  arrangement.parts = knob(knobs, "parts");
+  arrangement.parts = ceil_div(reduced.steps(), arrangement.trips().total());
+  const int64_t rows = arrangement.kept.steps();
+  int64_t steps = ceil_div(kPointsOnCpu, arrangement.trips().total() * cells.points() * reduced.repeats);
+  if (!cells.lanes_reduce()) steps = std::max(steps, neighbouring_cells(anchor, cells));
+  arrangement.steps = ceil_div(rows, ceil_div(rows, steps));
+  return arrangement;
+}
+
+/// Rows that are read twice stay whole, if there are enough of them, so that the second reading finds them in the
+/// cache.
+int parts_on_cpu(const Anchor& anchor, const Cells& cells, const Arrangement& whole) {
+  constexpr int64_t kEnoughRows = 16;
+  constexpr int64_t kPointsInCache = 65536;
+  const int64_t points = whole.reduced.cells() * cells.points() * whole.steps;
+  const int64_t wanted = !cells.lanes_reduce() ? points / kPointsInCache
+                         : !anchor.spread_stores.empty() && whole.groups() >= kEnoughRows
+                             ? 1
+                             : kGroupsOnCpu / whole.groups();
+  return static_cast<int>(std::clamp<int64_t>(std::min(wanted, points / kPointsOnCpu), 1, 2 * kGroupsOnCpu));
+}
+
+/// A short row is taken whole, which leaves its masks constant.
+int items_on_cpu(const Cells& cells) {
+  const int items = std::max(64 / cells.points(), 1);
+  if (!cells.lanes_reduce()) return items;
+  const int64_t row = cells.reduced().back().cells();
+  return row <= 8 && row * cells.points() <= 1024 ? std::max(items, static_cast<int>(row)) : items;
+}
+
 /// The knobs: `team` threads share a row, and `parts` work-groups; `items` is how many cells a thread takes in one
 /// trip; `patch` bounds how much a cell grows for the sake of reuse.
 std::optional<Arrangement> arrange(const Problem& problem, const Anchor& anchor, const Cells& cells,
                                    const Knobs& knobs) {
   const Target& target = problem.target;
   const int threads = knob(knobs, "threads");
-  const int team = target.is_simt() ? knob(knobs, "team") : 1;
+  if (!target.is_simt()) return arrange_on_cpu(anchor, cells, knobs);
+  const int team = knob(knobs, "team");
   if (!std::has_single_bit(static_cast<unsigned>(team)) || threads % team != 0) return std::nullopt;
   Arrangement arrangement{.kept = {cells.kept(), threads / team},
                           .reduced = {cells.reduced(), team},
@@ -62,11 +124,6 @@ std::optional<Arrangement> arrange(const Problem& problem, const Anchor& anchor,
   arrangement.parts = knob(knobs, "parts");
   arrangement.parts = ceil_div(arrangement.reduced.steps(), arrangement.trips().total());
 
-  if (!target.is_simt()) {
-    const int64_t points = arrangement.reduced.cells() * cells.points();
-    const int64_t rows = arrangement.kept.steps();
-    arrangement.steps = ceil_div(rows, ceil_div(rows, ceil_div(kPointsOnCpu, points)));
-  }
   if (target.cooperative && arrangement.parts > 1 && arrangement.trips().total() == 1 &&
       !anchor.spread_stores.empty()) {
     const int allocated =
@@ -116,8 +173,7 @@ std::vector<int> proposed_parts(const Problem& problem, const Anchor& anchor, co
   const auto filling = [&](int64_t groups, int64_t least_steps) {
     return static_cast<int>(std::max<int64_t>(std::min(groups / whole.kept.steps(), steps / least_steps), 1));
   };
-  if (!target.is_simt())
-    return {filling(kGroupsOnCpu, ceil_div(kPointsOnCpu, int64_t{cells.points()} * whole.reduced.repeats))};
+  if (!target.is_simt()) return {parts_on_cpu(anchor, cells, whole)};
   const int64_t wave = int64_t{target.processors} * target.resident_threads / whole.threads();
   const bool may_wait = target.cooperative && !anchor.spread_stores.empty() && steps <= wave;
   return {1, may_wait ? static_cast<int>(steps) : 1, filling(wave / 2, 2), filling(2 * wave, 2)};
@@ -144,9 +200,9 @@ void add_teams(Candidates& candidates, const Problem& problem, const Anchor& anc
     const int all = whole_row * cells.points() <= 96 ? static_cast<int>(whole_row) : 0;
     for (const int items :
          candidates.values("items", simt ? std::vector{all, for_points(16), for_points(32), for_points(64)}
-                                         : std::vector{for_points(64)})) {
+                                         : std::vector{items_on_cpu(cells)})) {
       knobs["team"] = team;
-      knobs["items"] = std::min<int64_t>(items, whole_row);
+      knobs["items"] = simt ? std::min<int64_t>(items, whole_row) : items;
       knobs["parts"] = 1;
       const std::optional<Arrangement> whole = arrange(problem, anchor, cells, knobs);
       if (!whole) continue;

@@ -50,12 +50,14 @@ Survey::Survey(const ir::Program& program, std::span<const Variable> variables, 
     const TensorType& type = program.tensors[tensor].type;
     Touch touch{tensor, &type, subscripts, position(type, subscripts), is_store};
     indices_.push_back(touch.position);
-    for (const ir::Condition& bound : bounds(type, subscripts)) indices_.push_back(bound.index());
+    const std::vector<ir::Condition> inside = bounds(type, subscripts);
+    for (const ir::Condition& bound : inside) indices_.push_back(bound.index());
     double points = 1;
     for (const Variable& variable : touch.position.variables()) {
       if (std::ranges::count(variables, variable) == 0) return;
       points *= static_cast<double>(variable.extent());
     }
+    tests_.insert(tests_.end(), inside.begin(), inside.end());
     touch.bytes = std::min(points, static_cast<double>(type.elements())) * size_of(type.dtype);
     const auto smaller = std::ranges::upper_bound(touches_, touch.bytes, std::greater<>(), &Touch::bytes);
     touches_.insert(smaller, std::move(touch));

@@ -30,6 +30,8 @@ class Survey {
 
   const std::vector<Touch>& touches() const { return touches_; }  ///< Those that reach most come first.
   const Touch& largest_store() const;
+  /// What the touches must test to stay inside their tensors.
+  const std::vector<ir::Condition>& tests() const { return tests_; }
 
   /// The variables as axes, in the order in which `lead` lies in memory, and merged wherever possible.
   std::vector<Axis> axes(std::vector<ir::Variable> variables, const Touch& lead) const;
@@ -42,6 +44,7 @@ class Survey {
   bool can_merge(const Axis& outer, const ir::Variable& inner) const;
 
   std::vector<Touch> touches_;
+  std::vector<ir::Condition> tests_;
   std::vector<ir::Index> indices_;  ///< Every address, test and index value.
 };
 

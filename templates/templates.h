@@ -14,6 +14,8 @@ extern const Template kReduce;
 extern const Template kRows;
 /// Sums of products as matrix products on tensor cores: convolutions, their gradients, batched matrix products.
 extern const Template kContraction;
+/// The same on a CPU, in blocks that fit its caches and registers. The terms may be any function of two elements.
+extern const Template kBlocked;
 /// Running reductions along an index, at linear cost.
 extern const Template kScan;
 /// Reductions whose terms each name their result, as in a histogram, at linear cost.

@@ -58,7 +58,7 @@ class Cutter {
       return scatter(item, position);
     }
     if (emitter_.target().unaligned_vectors && stride == 1) {
-      Chunk chunk{.address = emitter_.address(region_.buffer, first), .item = item};
+      Chunk chunk{.address = unaligned_address(first), .item = item};
       for (int i = 0; i < points_.lanes(); ++i) chunk.slots.push_back({{item, i}});
       chunks_.push_back(std::move(chunk));
     } else if (emitter_.target().unaligned_vectors && stride == 0 && may_skip_elements_) {
@@ -75,6 +75,13 @@ class Cutter {
         family_of(own).points[own.constant()].push_back({item, i});
       }
     }
+  }
+
+  /// Where vectors may lie anywhere, alignment still decides whether a store can be streamed.
+  kir::Address unaligned_address(const Index& position) const {
+    const int aligned = kAlignment / size_of(emitter_.kernel().buffers[region_.buffer].element);
+    const bool is_aligned = !may_skip_elements_ && (position + region_.offset) % aligned == 0;
+    return emitter_.address(region_.buffer, position, is_aligned ? aligned : 1);
   }
 
   /// Positions that were read from data have nothing in common.
@@ -95,13 +102,13 @@ class Cutter {
 
   void cut_family(const Family& family) {
     int width = widest_;
-    int64_t origin = family.points.begin()->first;
+    std::optional<int64_t> origin;
     if (!emitter_.target().unaligned_vectors) {
       while (!((family.base + region_.offset) % width).as_constant()) width /= 2;
       origin = -((family.base + region_.offset) % width).constant();
     }
     for (auto next = family.points.begin(); next != family.points.end();) {
-      const int64_t start = origin + floor_div(next->first - origin, width) * width;
+      const int64_t start = next->first - floor_mod(next->first - origin.value_or(next->first), width);
       cut_block(family, start, width);
       next = family.points.lower_bound(start + width);
     }
@@ -123,7 +130,7 @@ class Cutter {
     const bool aligned = !emitter_.target().unaligned_vectors;
     const Index position = family.base + start;
     const auto on_boundary = [&](int64_t place) { return floor_mod(place + region_.offset, width) == 0; };
-    Chunk chunk{.address = emitter_.address(region_.buffer, position, aligned ? width : 1)};
+    Chunk chunk{.address = aligned ? emitter_.address(region_.buffer, position, width) : unaligned_address(position)};
     chunk.slots.resize(width);
     for (auto slot = first; slot != end; ++slot) chunk.slots[slot->first - start] = slot->second;
     chunk.readable = (aligned && on_boundary(region_.span.low) && on_boundary(region_.span.high + 1)) ||
@@ -161,13 +168,31 @@ Value chunk_mask(Emitter& emitter, const Chunk& chunk, const Mask& mask, bool wh
   return whole ? any_of(emitter, needs) : emitter.pick(std::move(lanes));
 }
 
+/// Asks for what lies a few cache lines past each line of vectors.
+void prefetch(Emitter& emitter, const std::vector<Chunk>& chunks, int element_bytes) {
+  constexpr int kLinesAhead = 3;
+  const int64_t line = kCacheLineBytes / element_bytes;
+  std::vector<kir::Address> asked;
+  for (const Chunk& chunk : chunks) {
+    kir::Address address = chunk.address;
+    address.displacement += kLinesAhead * line;
+    const auto is_near = [&](const kir::Address& other) {
+      return other.index == address.index && std::abs(other.displacement - address.displacement) < line;
+    };
+    if (chunk.width() == 1 || std::ranges::any_of(asked, is_near)) continue;
+    emitter.emit(kir::Call{.builtin = kir::Builtin::prefetch, .address = asked.emplace_back(address)});
+  }
+}
+
 }  // namespace
 
 Tile load(const Points& points, const Region& region, const Index& position, const Mask& mask, Fill fill) {
   Emitter& emitter = points.emitter();
   const kir::Buffer buffer = emitter.kernel().buffers[region.buffer];
   std::vector<std::vector<kir::Lane>> items(points.items(), std::vector<kir::Lane>(points.lanes()));
-  for (const Chunk& chunk : Cutter(points, region, true).cut(position)) {
+  const std::vector<Chunk> chunks = Cutter(points, region, true).cut(position);
+  if (region.prefetched) prefetch(emitter, chunks, size_of(buffer.element));
+  for (const Chunk& chunk : chunks) {
     const Value needed = chunk_mask(emitter, chunk, mask, chunk.readable);
     const Value value = emitter.named(buffer.name, emitter.load(chunk.address, chunk.width(), needed));
     for (int slot = 0; slot < chunk.width(); ++slot) {

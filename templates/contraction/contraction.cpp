@@ -27,13 +27,24 @@ Steps multiply(const Problem& problem, const Tiling& tiling, const ir::Variable&
   return steps;
 }
 
+/// Rows are the fastest if the output has them so, and otherwise columns, of which a thread holds neighbouring ones.
+std::vector<AxisId> order_of_parts(const Tiling& tiling) {
+  const AxisId row = tiling.order(Role::row).front();
+  const bool by_rows = tiling.gemm.axes[row].output_stride == 1 && tiling.size(Role::row) >= 8 &&
+                       (tiling.tiles[row] >= 8 || tiling.count(Role::row) == 1);
+  std::vector<AxisId> order;
+  for (Role role : {by_rows ? Role::row : Role::column, Role::column, Role::row, Role::batch})
+    std::ranges::copy(tiling.order(role), std::back_inserter(order));
+  return order;
+}
+
 Steps lower(const Problem& problem, const Knobs& knobs, Memory& memory) {
   const Gemm gemm = as_gemm(problem, form_of(knobs)).value();
   const Tiling tiling(problem, gemm, settings_of(knobs, gemm, problem.target));
   const ir::Variable split("split", tiling.splits);
   if (tiling.splits == 1) return multiply(problem, tiling, split, memory);
 
-  const SplitSum halves(problem, tiling, split, memory);
+  const SplitSum halves(problem, gemm, order_of_parts(tiling), split, memory);
   Steps steps = multiply({halves.program, halves.first, problem.target, problem.allow_tf32}, tiling, split, memory);
   const Problem second{halves.program, halves.second, problem.target};
   // The parts are few enough for one kernel, and a second would cost more than it saves.

@@ -15,13 +15,6 @@ using kir::HardwareOp;
 
 }  // namespace
 
-Expr guarded_value(const Operand& operand) {
-  std::vector<Expr> tests;
-  for (const Condition& condition : operand.conditions) tests.push_back(ir::test(condition));
-  const Expr zero = ir::constant(operand.value.type(), 0.0);
-  return ir::apply(ir::Operator::select, {ir::conjunction(tests), operand.value, zero});
-}
-
 void store_parts(const Tiling& tiling, const Points& points, const Region& panels, const Index& place, const Mask& mask,
                  const Tile& tile) {
   std::vector<Tile> parts(tiling.parts());

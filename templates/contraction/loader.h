@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "templates/contraction/multiplier.h"
+#include "templates/contraction/operand.h"
 #include "templates/evaluator.h"
 
 namespace kiln::templates::contraction {
@@ -74,9 +75,6 @@ class Loader {
   std::vector<std::pair<const Copies*, int>> queue_;
   std::size_t issued_ = 0;
 };
-
-/// An operand's value, or 0 where its conditions fail.
-ir::Expr guarded_value(const Operand& operand);
 
 /// Writes a tile of the right operand in the parts that tensor cores take, each to its own panel.
 void store_parts(const Tiling& tiling, const Points& points, const Region& panels, const ir::Index& place,

@@ -195,6 +195,13 @@ int64_t Operand::stride(AxisId axis) const {
   return 0;
 }
 
+Expr guarded_value(const Operand& operand) {
+  std::vector<Expr> tests;
+  for (const Condition& condition : operand.conditions) tests.push_back(ir::test(condition));
+  const Expr zero = ir::constant(operand.value.type(), 0.0);
+  return ir::apply(ir::Operator::select, {ir::conjunction(tests), operand.value, zero});
+}
+
 Operand left_operand(const ir::Program& program, const Factor& factor, std::vector<Axis>& axes) {
   Factor changed = factor;
   std::vector<Dimension> dimensions;

@@ -15,6 +15,9 @@ struct Factor {
   Factor substitute(const ir::Substitution& substitution) const;
 };
 
+/// An operand's value, or 0 where its conditions fail.
+ir::Expr guarded_value(const Operand& operand);
+
 /// Finds the factor's windows, and marks the axes that they make indivisible. Past the end of an axis, the operand
 /// holds harmless values.
 Operand left_operand(const ir::Program& program, const Factor& factor, std::vector<Axis>& axes);

@@ -5,20 +5,13 @@
 namespace kiln::templates::contraction {
 namespace {
 
-/// The variables of the domain, outermost first. Rows come last if the output has them so, and otherwise columns, of
-/// which a thread holds neighbouring ones.
-std::vector<ir::Variable> order_of_parts(const Tiling& tiling) {
-  const Gemm& gemm = tiling.gemm;
+/// The variables of the domain, outermost first.
+std::vector<ir::Variable> domain_in_order(const Gemm& gemm, const std::vector<AxisId>& axes) {
   std::vector<ir::Variable> order;
-  const AxisId row = tiling.order(Role::row).front();
-  const bool by_rows = gemm.axes[row].output_stride == 1 && tiling.size(Role::row) >= 8 &&
-                       (tiling.tiles[row] >= 8 || tiling.count(Role::row) == 1);
-  for (Role role : {by_rows ? Role::row : Role::column, Role::column, Role::row, Role::batch}) {
-    for (AxisId axis : tiling.order(role)) {
-      for (const auto& [variable, index] : gemm.domain) {
-        if (index.uses(gemm.axes[axis].variable) && std::ranges::count(order, variable) == 0) {
-          order.insert(order.begin(), variable);
-        }
+  for (const AxisId axis : axes) {
+    for (const auto& [variable, index] : gemm.domain) {
+      if (index.uses(gemm.axes[axis].variable) && std::ranges::count(order, variable) == 0) {
+        order.insert(order.begin(), variable);
       }
     }
   }
@@ -27,12 +20,13 @@ std::vector<ir::Variable> order_of_parts(const Tiling& tiling) {
 
 }  // namespace
 
-SplitSum::SplitSum(const Problem& problem, const Tiling& tiling, const ir::Variable& split, Memory& memory)
+SplitSum::SplitSum(const Problem& problem, const Gemm& gemm, const std::vector<AxisId>& order,
+                   const ir::Variable& split, Memory& memory)
     : program(problem.program), first(problem.group), second(problem.group) {
-  const ir::Expr& sum = tiling.gemm.sum;
+  const ir::Expr& sum = gemm.sum;
   std::vector<ir::Index> subscripts = {split};
   std::vector<int64_t> shape = {split.extent()};
-  for (const ir::Variable& variable : order_of_parts(tiling)) {
+  for (const ir::Variable& variable : domain_in_order(gemm, order)) {
     subscripts.emplace_back(variable);
     shape.push_back(variable.extent());
   }

@@ -1,1 +1,2 @@
-kiln_test(templates kiln)
+find_package(TBB REQUIRED)
+kiln_test(templates kiln TBB::tbb)

@@ -1,0 +1,193 @@
+#include "templates/blocked/tile.h"
+
+#include <algorithm>
+
+#include "templates/blocked/traverse.h"
+#include "templates/contraction/operand.h"
+#include "templates/evaluator.h"
+#include "templates/interior.h"
+
+namespace kiln::templates::blocked {
+
+using ir::Condition;
+using ir::Index;
+
+namespace {
+
+/// The same points in other coordinates, which are given in terms of the old ones.
+ir::Layout seen_as(ir::Layout layout, ir::Substitution coordinates) {
+  for (auto& [variable, index] : coordinates) index = index.substitute(layout.coordinates);
+  layout.coordinates = std::move(coordinates);
+  return layout;
+}
+
+}  // namespace
+
+TileBuffers::TileBuffers(Emitter& emitter, const Blocking& blocking)
+    : emitter_(emitter),
+      blocking_(blocking),
+      gemm_(blocking.gemm),
+      block_("block", blocking.tiles[blocking.lane_axis] / blocking.width()),
+      column_("column", blocking.width()),
+      pitches_{1} {
+  for (AxisId axis = 0; axis < std::ssize(gemm_.axes); ++axis)
+    offsets_.emplace_back(gemm_.axes[axis].variable.name(), blocking.tiles[axis]);
+  // An odd number of lines between a patch's rows spreads them over all the sets of the cache.
+  const int64_t line = kCacheLineBytes / size_of(blocking.type);
+  for (const int64_t reach : blocking.patch_shape()) {
+    const int64_t pitch = pitches_.back() * reach;
+    pitches_.push_back(pitch % (4 * line) == 0 ? pitch + line : pitch);
+  }
+}
+
+ir::Substitution TileBuffers::offsets(const Axes& axes, const Index& number) const {
+  ir::Substitution result;
+  int64_t weight = blocking_.size(axes);
+  for (const AxisId axis : axes) {
+    weight /= blocking_.tiles[axis];
+    result.emplace_back(offsets_[axis], number / weight % blocking_.tiles[axis]);
+  }
+  return result;
+}
+
+Index TileBuffers::number(const Axes& axes) const {
+  Index result;
+  for (const AxisId axis : axes) result = result * blocking_.tiles[axis] + offsets_[axis];
+  return result;
+}
+
+Corner TileBuffers::locate(Corner corner, const Axes& axes, const Index& number) const {
+  corner.resize(gemm_.axes.size());
+  int64_t weight = blocking_.count(axes);
+  for (const AxisId axis : axes) {
+    const int64_t count = blocking_.count({axis});
+    weight /= count;
+    corner[axis] = number / weight % count * blocking_.tiles[axis];
+  }
+  return corner;
+}
+
+ir::Substitution TileBuffers::axes(const Corner& corner) const {
+  ir::Substitution result;
+  for (AxisId axis = 0; axis < std::ssize(gemm_.axes); ++axis)
+    result.emplace_back(gemm_.axes[axis].variable, corner[axis] + offsets_[axis]);
+  return result;
+}
+
+Index TileBuffers::place_in_patch() const {
+  Index place;
+  for (std::size_t d = 0; d < gemm_.left.dimensions.size(); ++d) {
+    for (const Dimension::Member& member : gemm_.left.dimensions[d].members) {
+      const int64_t tile = blocking_.tiles[member.axis];
+      const Index offset = offsets_[member.axis];
+      const Index along = tile == member.extent ? member.part.substitute({{gemm_.axes[member.axis].variable, offset}})
+                                                : offset * member.step.value_or(0);
+      place = place + (along - member.span(tile).low) * pitches_[d];
+    }
+  }
+  return place;
+}
+
+Index TileBuffers::place_in_panels() const {
+  const Index panel = number(blocking_.outer) * block_.extent() + block_;
+  return (panel * blocking_.size(blocking_.depth) + number(blocking_.depth)) * column_.extent() + column_;
+}
+
+Index TileBuffers::place_of_sum(const Index& row) const {
+  const int64_t rows = round_up(blocking_.size(blocking_.rows), blocking_.height);
+  return (number(blocking_.outer) * rows + row) * blocking_.tiles[blocking_.lane_axis] + offsets_[blocking_.lane_axis];
+}
+
+void TileBuffers::copy(const contraction::Operand& operand, const ir::Substitution& dimensions,
+                       const ir::Layout& positions, const Region& destination, const Index& place) const {
+  const ir::Expr value = ir::cast(blocking_.type, contraction::guarded_value(operand));
+  const ir::Layout layout = seen_as(positions, dimensions);
+  split_interior(emitter_, layout, operand.conditions, {}, [&](const ir::Layout& cell) {
+    Evaluator evaluator(Points(emitter_, cell, blocking_.lanes));
+    const Tile values = evaluator.evaluate(value);
+    store(evaluator.points(), destination, place.substitute(positions.coordinates), evaluator.existing(), values);
+    return kir::Values{};
+  });
+}
+
+void TileBuffers::copy_patch(const Corner& corner, const Region& patch) const {
+  const std::vector<int64_t> shape = blocking_.patch_shape();
+  std::vector<Side> sides;
+  ir::Substitution dimensions;
+  Index place;
+  for (std::size_t d = 0; d < shape.size(); ++d) {
+    const Dimension& dimension = gemm_.left.dimensions[d];
+    const ir::Variable position(dimension.variable.name(), shape[d]);
+    Index index = position;
+    for (const Dimension::Member& member : dimension.members) {
+      const int64_t tile = blocking_.tiles[member.axis];
+      const ir::Variable& axis = gemm_.axes[member.axis].variable;
+      index = index + member.span(tile).low +
+              (tile == member.extent ? Index(0) : member.part.substitute({{axis, corner[member.axis]}}));
+    }
+    sides.push_back({position, std::abs(dimension.stride), pitches_[d]});
+    dimensions.emplace_back(dimension.variable, index);
+    place = place + Index(position) * pitches_[d];
+  }
+  emitter_.comment("Copy the patch of the left operand, with its padding.");
+  traverse(emitter_, sides, blocking_.lanes,
+           [&](const ir::Layout& positions) { copy(gemm_.left, dimensions, positions, patch, place); });
+}
+
+void TileBuffers::lay_out_panels(const Corner& corner, const Region& panels, const Index& start) const {
+  const Index place = start + place_in_panels();
+  const ir::Substitution split = {{offsets_[blocking_.lane_axis], Index(block_) * column_.extent() + column_}};
+  const auto side = [&](const ir::Variable& position, int64_t stride) {
+    return Side{position, stride, place.coefficient(position).value_or(0)};
+  };
+  std::vector<Side> sides;
+  ir::Substitution dimensions;
+  for (const Dimension& dimension : gemm_.right.dimensions) {
+    dimensions.emplace_back(dimension.variable, dimension.position.substitute(axes(corner)).substitute(split));
+    if (dimension.members.empty()) continue;
+    const AxisId axis = dimension.members.front().axis;
+    const int64_t stride = std::abs(dimension.stride);
+    sides.push_back(side(axis == blocking_.lane_axis ? column_ : offsets_[axis], stride));
+    if (axis == blocking_.lane_axis) sides.push_back(side(block_, stride * column_.extent()));
+  }
+  emitter_.comment("Lay the right operand out in panels.");
+  traverse(emitter_, sides, blocking_.lanes,
+           [&](const ir::Layout& positions) { copy(gemm_.right, dimensions, positions, panels, place); });
+}
+
+void TileBuffers::finish(const Corner& corner, const Region& sums, const ir::Substitution& extra) const {
+  const std::vector<ir::Store>& stores = emitter_.problem().group.stores;
+  const ir::Substitution tile = axes(corner);
+  ir::Substitution domain = extra;
+  for (const auto& [variable, index] : gemm_.domain) domain.emplace_back(variable, index.substitute(tile));
+  const TensorType& type = emitter_.problem().program.tensors[stores[0].tensor].type;
+  const Index output = position(type, stores[0].subscripts).substitute(domain);
+  const Index place = place_of_sum(number(blocking_.rows));
+  std::vector<Side> sides;
+  for (const AxisId axis : blocking_.job_axes()) {
+    const ir::Variable& offset = offsets_[axis];
+    sides.push_back({offset, place.coefficient(offset).value_or(0), std::abs(output.coefficient(offset).value_or(0))});
+  }
+  emitter_.comment("Write the results.");
+  traverse(emitter_, sides, blocking_.lanes, [&](const ir::Layout& positions) {
+    ir::Layout layout = seen_as(positions, domain);
+    for (const auto& [variable, index] : layout.coordinates)
+      layout.bounds.push_back(Condition::less(index, variable.extent()));
+    for (const AxisId axis : blocking_.job_axes())
+      layout.bounds.push_back(
+          Condition::less(tile[axis].second.substitute(positions.coordinates), gemm_.axes[axis].extent()));
+    // Cells that reach past the tile read sums that they do not use, so the buffer is made long enough for them.
+    const Index source = place.substitute(positions.coordinates);
+    int64_t& room = emitter_.kernel().buffers[sums.buffer].elements;
+    room = std::max(room, source.range().high + blocking_.lanes);
+    split_interior(emitter_, layout, {}, {}, [&](const ir::Layout& cell) {
+      Evaluator evaluator(Points(emitter_, cell, blocking_.lanes));
+      const Points& points = evaluator.points();
+      evaluator.define(gemm_.sum, load(points, {sums.buffer, {0, room - 1}}, source, Mask(points), Fill::anything));
+      evaluator.store(stores);
+      return kir::Values{};
+    });
+  });
+}
+
+}  // namespace kiln::templates::blocked
