@@ -177,6 +177,9 @@ void BodyPrinter::print(const kir::Call& call, kir::Value result) {
       return print_on_address("await");
     case kir::Builtin::prefetch:
       return print_on_address("prefetch");
+    case kir::Builtin::cluster_barrier:
+      values_.flush_arithmetic();
+      return out_.line(prelude_.use("cluster_barrier", {DType::u32}) + "();");
   }
 }
 

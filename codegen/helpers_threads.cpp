@@ -24,6 +24,7 @@ $T $self($T value, uint mask, __local ulong* exchange) {
 })"},
 
 // Into the second cache, since the lines of a strided walk would evict each other from the first.
+{"prefetch", kPtx, R"(void $self(__global const void* p) { __asm__ volatile("prefetch.global.L2 [%0];" :: "l"(p)); })"},
 {"prefetch", kAlways, "void $self(__global const void* p) { __builtin_prefetch((const void*)(ulong)p, 0, 2); }"},
 
 {"arrive", kPtx, R"(
@@ -36,6 +37,8 @@ void $self(__global const uint* counter, uint count) {
   do __asm__ volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
   while (seen < count);
 })"},
+{"cluster_barrier", kPtx, R"(
+void $self(void) { __asm__ volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory"); })"},
 };
 // clang-format on
 

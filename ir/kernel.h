@@ -98,11 +98,12 @@ enum class Builtin : std::uint8_t {
   group_count,  ///< `u32`: how many work-groups were launched.
   any,          ///< Whether any lane of a `boolean` vector is true.
   all,
-  barrier,      ///< Waits for the work-group, and orders its accesses to local and global memory.
+  barrier,          ///< Waits for the work-group, and orders its accesses to local and global memory.
+  cluster_barrier,  ///< Waits for the work-groups of the cluster, and orders their accesses to global memory.
   shuffle_xor,  ///< (scalar, constant mask): the scalar of the thread whose number differs by the mask, in a subgroup.
   arrive,       ///< Adds 1 to the `u32` at the address, after this work-group's writes before its last barrier.
   await,        ///< (count): waits until the `u32` at the address reaches the count, and sees the writes made before.
-  prefetch,     ///< Asks a CPU to fetch the cache line at the address, which may lie outside its buffer.
+  prefetch,     ///< Asks for the line at the address to be cached. It may lie outside its buffer.
 };
 
 /// Every thread of the work-group reaches a `barrier` or a `shuffle_xor`, or none does.

@@ -32,6 +32,8 @@ struct Grid {
   /// If not 0, work-groups wait for each other in teams of this many. The launch is then cooperative, with as many
   /// whole teams as are resident at once, and at most `groups` work-groups; the kernel loops over the rest.
   int team = 0;
+  /// This many consecutive work-groups run at the same time, and can share a `cluster_barrier`.
+  int cluster = 1;
 };
 
 /// Runs a kernel. How arguments reach it depends on the back end:

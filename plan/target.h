@@ -29,6 +29,8 @@ struct Target {
 
   /// Whether work is spread over the threads of work-groups, as on a GPU, or else over vector lanes and loops.
   bool is_simt() const { return max_threads > 1; }
+  /// The most work-groups that can form a cluster.
+  int max_cluster() const { return backend == Backend::ptx && generation >= 90 ? 8 : 1; }
   bool operator==(const Target&) const = default;
 };
 

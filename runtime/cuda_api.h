@@ -25,6 +25,7 @@ constexpr int kFunctionMaxDynamicSharedBytes = 8;
 constexpr int kJitErrorLog = 5;
 constexpr int kJitErrorLogSize = 6;
 constexpr int kLaunchCooperative = 2;
+constexpr int kLaunchClusterSize = 4;
 constexpr int kStreamNonBlocking = 1;
 constexpr int kCaptureRelaxed = 2;
 constexpr int kPoolReleaseThreshold = 4;

@@ -55,6 +55,7 @@ Module::Function Module::prepare(const Launch& launch, int processors) const {
     groups = std::min<std::int64_t>(groups, resident - resident % grid.team);
     function.attributes.push_back({.id = kLaunchCooperative, .value = {1}});
   }
+  if (grid.cluster > 1) function.attributes.push_back({.id = kLaunchClusterSize, .value = {grid.cluster, 1, 1}});
   ensure(groups <= std::numeric_limits<int>::max(), "a launch has more work-groups than CUDA allows");
   function.config = {.grid = {static_cast<unsigned>(groups), 1, 1},
                      .block = {static_cast<unsigned>(grid.threads), 1, 1},

@@ -72,6 +72,15 @@ Survey survey_of(const Problem& problem, const std::vector<Variable>& reduced, c
 
 }  // namespace
 
+bool Anchor::is_along_rows(const Touch& touch) const {
+  return std::ranges::any_of(reduced, [&](const Variable& variable) { return touch.position.uses(variable); });
+}
+
+const Touch& Anchor::lead() const {
+  const auto found = std::ranges::find_if(survey.touches(), [&](const Touch& touch) { return is_along_rows(touch); });
+  return found == survey.touches().end() ? survey.touches().front() : *found;
+}
+
 std::optional<Anchor> find_anchor(const Problem& problem) {
   const ir::Group& group = problem.group;
   const std::vector<std::vector<Expr>> nodes = reductions_by_stage(group);

@@ -25,6 +25,10 @@ struct Anchor {
   std::vector<ir::Store> row_stores;     ///< One element for each row.
   std::vector<ir::Store> spread_stores;  ///< One element for each point of a row.
   Survey survey;
+
+  /// The largest input that the reductions read.
+  const Touch& lead() const;
+  bool is_along_rows(const Touch& touch) const;
 };
 
 /// Nothing if the group has no reduction, or if its outermost reductions do not all run over one row.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "templates/partials.h"
 #include "templates/staging.h"
@@ -41,8 +42,10 @@ class Share {
         part_(std::move(part)),
         member_(arrangement.team().member(emitter.thread_id())),
         rows_({emitter, named(std::move(rows)), arrangement.vector_width}) {
-    if (arrangement.staged) stage_turned_inputs(rows_, anchor, arrangement.kept, step);
+    if (arrangement.staged && anchor.stages.empty()) stage_turned_inputs(rows_, anchor, arrangement.kept, step);
   }
+
+  Emitter& emitter() const { return emitter_; }
 
   /// The states of this part of the rows.
   States reduce(const Stage& stage) {
@@ -76,6 +79,36 @@ class Share {
     rows_.store(anchor_.row_stores, {Condition::zero(member_), Condition::zero(part_)});
     if (anchor_.spread_stores.empty()) return;
     sweep_row([&](Evaluator& points) { points.store(anchor_.spread_stores); });
+  }
+
+  /// Copies this part of the rows to local memory, where each thread has slots of its own, and reads it there from now
+  /// on.
+  void hold_inputs() {
+    constexpr int kLoadsInFlight = 16;
+    const int64_t trips = arrangement_.trips().total();
+    const int64_t batch = std::max(kLoadsInFlight / (rows_.points().items() * arrangement_.reduced.items()), 1);
+    for (const Touch* input : row_inputs(anchor_)) {
+      const Region held = emitter_.region({.name = "held_" + emitter_.problem().program.tensors[input->tensor].name,
+                                           .element = input->type->dtype,
+                                           .space = kir::Space::local,
+                                           .elements = slot_.extent()});
+      for (int64_t first = 0; first < trips; first += batch) {
+        std::vector<std::pair<Points, Tile>> loaded;
+        for (int64_t trip = first; trip < std::min(first + batch, trips); ++trip) {
+          Evaluator points = rows_.nested(row_layout(trip));
+          loaded.emplace_back(points.points(), points.evaluate(input->access()));
+        }
+        for (const auto& [points, tile] : loaded) templates::store(points, held, slot_, Mask(points), tile);
+      }
+      rows_.keep(input->access(), held, slot_);
+    }
+  }
+
+  /// Asks for what the first trip will read.
+  void prefetch_inputs() {
+    const Evaluator first = rows_.nested(row_layout(0));
+    for (const Touch* input : row_inputs(anchor_))
+      prefetch(first.points(), emitter_.tensor(input->tensor), input->position);
   }
 
  private:
@@ -124,8 +157,23 @@ class Share {
     rows_.keep(term, terms, position);
   }
 
+  ir::Layout row_layout(const Index& trip) const {
+    ir::Layout layout = named(arrangement_.reduced.layout(part_ * arrangement_.trips().total() + trip, member_,
+                                                          rows_.points().layout().coordinates));
+    if (!arrangement_.staged) return layout;
+    const ir::Layout& outer = rows_.points().layout();
+    Index slot = trip;
+    for (const ir::Layout* level : {&outer, &std::as_const(layout)}) {
+      for (const ir::Variable& item : level->registers) slot = slot * item.extent() + item;
+    }
+    slot = (slot * arrangement_.threads() + emitter_.thread_id()) * (int64_t{outer.lanes()} * layout.lanes()) +
+           outer.lane + layout.lane;
+    layout.coordinates.emplace_back(slot_, slot);
+    return layout;
+  }
+
   Values along_row(const Index& trip, const LayoutBody& body) const {
-    const ir::Layout layout = named(arrangement_.reduced.layout(part_ * arrangement_.trips().total() + trip, member_));
+    const ir::Layout layout = row_layout(trip);
     const auto& tests = edges_along_rows(arrangement_) ? anchor_.survey.tests() : std::vector<Condition>();
     return split_interior(emitter_, layout, tests, anchor_.kept, body);
   }
@@ -145,6 +193,7 @@ class Share {
   Index part_;
   Index member_;
   Evaluator rows_;
+  ir::Variable slot_{"slot", arrangement_.points_in_group()};  ///< Where a point is held in local memory.
 };
 
 class Lowering {
@@ -155,13 +204,13 @@ class Lowering {
     const bool one_row = arrangement.kept.threads * arrangement.kept.lanes() == 1;
     for (const Stage& stage : anchor.stages) {
       partials_.emplace_back(memory, stage.reductions, axes_of(arrangement.kept), arrangement.parts, one_row,
-                             arrangement.resident_groups > 0);
+                             arrangement.exchange != Exchange::kernels);
     }
   }
 
   Steps run() {
-    if (arrangement_.parts == 1) return {whole_rows()};
-    return arrangement_.resident_groups > 0 ? waiting_parts() : separate_stages();
+    if (arrangement_.parts == 1 || arrangement_.exchange == Exchange::cluster) return {whole_rows()};
+    return arrangement_.exchange == Exchange::grid ? resident_grid() : separate_stages();
   }
 
  private:
@@ -184,11 +233,30 @@ class Lowering {
     return std::move(emitter).finish();
   }
 
+  /// Runs all stages and stores. If rows have parts, `meet` waits until all of them have published a stage.
+  template <class Meet>
+  void run_stages(Share& share, const Meet& meet) const {
+    if (arrangement_.staged) share.hold_inputs();
+    for (std::size_t s = 0; s < anchor_.stages.size(); ++s) {
+      States states = share.reduce(anchor_.stages[s]);
+      if (arrangement_.parts > 1) {
+        share.publish(partials_[s], states);
+        meet(static_cast<int64_t>(s));
+        states = share.collect(partials_[s]);
+      }
+      share.finish(anchor_.stages[s], states);
+    }
+    share.store();
+  }
+
   kir::Kernel whole_rows() const {
-    return kernel(arrangement_, false, [&](Share& share) {
-      for (const Stage& stage : anchor_.stages) share.finish(stage, share.reduce(stage));
-      share.store();
+    kir::Kernel whole = kernel(arrangement_, false, [&](Share& share) {
+      run_stages(share,
+                 [&](int64_t /*stage*/) { share.emitter().emit(kir::Call{.builtin = kir::Builtin::cluster_barrier}); });
     });
+    whole.grid.cluster = static_cast<int>(arrangement_.parts);
+    whole.resident_groups = arrangement_.resident_groups;
+    return whole;
   }
 
   /// Each kernel starts from the partial results of those before it. They run in turn forwards and backwards, to begin
@@ -223,28 +291,35 @@ class Lowering {
     return merging;
   }
 
-  /// One resident grid, which loops over the rows. Their points stay in registers while the parts trade their states.
-  Steps waiting_parts() const {
+  /// While the parts of a row wait for each other, their next row is already on its way.
+  Steps resident_grid() const {
     const int64_t parts = arrangement_.parts;
     const int64_t rows = arrangement_.kept.steps();
     const WorkspaceArgument counters = memory_.allocate(rows * size_of(DType::u32));
+    const int64_t most_teams = std::min(rows, arrangement_.rows_in_flight);
     Emitter emitter(problem_, memory_,
-                    {.groups = rows * parts, .threads = arrangement_.threads(), .team = static_cast<int>(parts)});
+                    {.groups = most_teams * parts, .threads = arrangement_.threads(), .team = static_cast<int>(parts)});
     emitter.kernel().resident_groups = arrangement_.resident_groups;
     const kir::BufferId arrivals = emitter.add_buffer(
         {.name = "arrivals", .element = DType::u32, .argument = counters, .written = true, .coherent = true});
     const kir::Value launched = emitter.emit(kir::Call{.builtin = kir::Builtin::group_count}, kir::Type{DType::u32});
     const kir::Value teams = emitter.apply(ir::Operator::floor_divide, {launched, emitter.index(parts)});
 
+    const ir::Variable stride("teams", ir::Interval{1, most_teams});
+    emitter.bind(stride, teams);
+
     const auto body = [&](const Index& row, const Values&) {
-      Share share(emitter, anchor_, arrangement_, row, kept_layout(emitter, arrangement_, row),
-                  emitter.group_id() % parts);
-      for (std::size_t s = 0; s < anchor_.stages.size(); ++s) {
-        share.publish(partials_[s], share.reduce(anchor_.stages[s]));
-        meet(emitter, emitter.address(arrivals, row), parts * static_cast<int64_t>(s + 1));
-        share.finish(anchor_.stages[s], share.collect(partials_[s]));
-      }
-      share.store();
+      const Index part = emitter.group_id() % parts;
+      const auto share_of = [&](const Index& step) {
+        return Share(emitter, anchor_, arrangement_, step, kept_layout(emitter, arrangement_, step), part);
+      };
+      Share share = share_of(row);
+      run_stages(share, [&](int64_t stage) {
+        if (stage == 0)
+          emitter.when(emitter.test(Condition::less(row + stride, rows)),
+                       [&] { share_of(row + stride).prefetch_inputs(); });
+        meet(emitter, emitter.address(arrivals, row), parts * (stage + 1));
+      });
       return Values{};
     };
     emitter.loop({"row", rows}, emitter.index(emitter.group_id() / parts), emitter.index(rows), teams, {}, body);
@@ -269,6 +344,14 @@ class Lowering {
 };
 
 }  // namespace
+
+std::vector<const Touch*> row_inputs(const Anchor& anchor) {
+  std::vector<const Touch*> inputs;
+  for (const Touch& touch : anchor.survey.large_touches()) {
+    if (!touch.is_store && anchor.is_along_rows(touch)) inputs.push_back(&touch);
+  }
+  return inputs;
+}
 
 Steps lower(const Problem& problem, const Anchor& anchor, const Arrangement& arrangement, Memory& memory) {
   return Lowering(problem, anchor, arrangement, memory).run();

@@ -5,6 +5,13 @@
 
 namespace kiln::templates {
 
+/// How the work-groups that share a row learn each other's results.
+enum class Exchange : std::uint8_t {
+  kernels = 1,  ///< Each stage is a kernel of its own, and reads the row again.
+  grid,         ///< They wait for each other in a grid that is all resident, and that loops over the rows.
+  cluster,      ///< They form a cluster, and wait at its barrier.
+};
+
 /// Where every point of an anchor is computed. The map, window, reduce and rows templates differ only in the
 /// arrangements that they propose.
 struct Arrangement {
@@ -15,9 +22,10 @@ struct Arrangement {
   int vector_width = 1;
   int64_t steps = 1;  ///< Of `kept`, that one work-group makes in a loop.
   int64_t parts = 1;  ///< The work-groups among which a row is split.
-  /// If not 0, the parts of a row wait for each other within one kernel, of which this many fit on a processor.
-  int resident_groups = 0;
-  /// Whether inputs that lie in another order than the output are turned in local memory.
+  Exchange exchange = Exchange::kernels;
+  int resident_groups = 0;     ///< If not 0, how many work-groups must fit on a processor.
+  int64_t rows_in_flight = 0;  ///< In a resident grid: the most steps of `kept` that run at once.
+  /// Whether inputs go through local memory: to be turned, in a map, or to be held between the stages of rows.
   bool staged = false;
   /// Whether a CPU writes the large outputs past its caches.
   bool streamed = false;
@@ -28,8 +36,14 @@ struct Arrangement {
   Team team() const { return {reduced.threads, members_adjacent ? 1 : kept.threads}; }
   /// The steps of `reduced` that one part makes.
   Trips trips() const { return {ceil_div(reduced.steps(), parts), reduced.items()}; }
+  /// The points that a thread has in one trip, and that a work-group has in all.
+  int points_in_trip() const { return kept.items() * kept.lanes() * reduced.items() * reduced.lanes(); }
+  int64_t points_in_group() const { return trips().total() * points_in_trip() * threads(); }
   int64_t groups() const { return ceil_div(kept.steps(), steps) * parts; }
 };
+
+/// The large inputs that vary along a row.
+std::vector<const Touch*> row_inputs(const Anchor& anchor);
 
 /// The kernels that compute an anchor so: one, or one more for each stage if parts cannot wait for each other.
 Steps lower(const Problem& problem, const Anchor& anchor, const Arrangement& arrangement, Memory& memory);

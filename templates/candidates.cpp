@@ -36,25 +36,26 @@ std::vector<int> Candidates::threads(std::vector<int> proposals) const {
   return counts;
 }
 
-void Candidates::add(Knobs knobs, double cost) {
-  found_.emplace(std::ranges::upper_bound(found_, cost, {}, &std::pair<double, Knobs>::first), cost, std::move(knobs));
-}
+void Candidates::add(Knobs knobs, double cost) { found_.emplace_back(cost, std::move(knobs)); }
 
 std::vector<Knobs> Candidates::best_first() && {
-  constexpr double kHopeless = 4;
+  constexpr double kHopeless = 3;
+  std::ranges::sort(found_);
+  found_.erase(std::unique(found_.begin(), found_.end()), found_.end());
   std::vector<Knobs> sorted;
   for (auto& [cost, knobs] : found_) {
-    if (cost <= kHopeless * found_.front().first && std::ranges::count(sorted, knobs) == 0)
-      sorted.push_back(std::move(knobs));
+    if (cost <= kHopeless * found_.front().first) sorted.push_back(std::move(knobs));
   }
   return sorted;
 }
 
 double distance(double value, double ideal, double slope) { return 1 + slope * std::abs(std::log2(value / ideal)); }
 
-double idleness(const Target& target, double threads) {
-  if (!target.is_simt()) return 1;
-  return std::sqrt(std::max(1.0, target.processors * (target.resident_threads / 4.0) / threads));
+double idleness(const Target& target, double groups, int threads, double weight) {
+  const double each = groups / target.processors;
+  const double imbalance = each < 1 ? 1 / each : 1 + (std::ceil(each) / each - 1) / 2;
+  const double wanted = target.resident_threads / 4.0 / std::clamp(weight, 1.0, 2.0);
+  return imbalance * std::pow(std::max(1.0, wanted / (std::max(each, 1.0) * threads)), 0.7);
 }
 
 }  // namespace kiln::templates

@@ -31,8 +31,9 @@ class Candidates {
 /// A factor that is 1 at the ideal value, and grows by `slope` each time the value doubles or halves.
 double distance(double value, double ideal, double slope);
 
-/// How many times longer a GPU takes because so few threads leave it idle.
-double idleness(const Target& target, double threads);
+/// How many times longer a GPU takes because work-groups are too few to fill it, or to load its processors evenly.
+/// A thread with much independent work has a `weight` above 1.
+double idleness(const Target& target, double groups, int threads, double weight = 1);
 
 inline int knob(const Knobs& knobs, std::string_view name) { return static_cast<int>(knobs.find(name)->second); }
 

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
+#include <tuple>
+#include <utility>
 
 #include "templates/emitter.h"
 
@@ -42,12 +45,25 @@ int next_patch(const AxisTiling& tiled) {
 
 }  // namespace
 
+std::optional<std::size_t> crossing_axis(const Survey& survey, const std::vector<AxisTiling>& axes) {
+  for (const Touch& touch : survey.large_touches()) {
+    const auto stride = [&](std::size_t a) { return axes[a].cells() > 1 ? touch.stride(axes[a].axis.variable()) : 0; };
+    std::optional<std::size_t> fastest;
+    std::optional<std::size_t> last;
+    for (std::size_t a = 0; a < axes.size(); ++a) {
+      if (stride(a) == 0) continue;
+      if (!fastest || stride(a) < stride(*fastest)) fastest = a;
+      last = a;
+    }
+    if (fastest != last) return fastest;
+  }
+  return std::nullopt;
+}
+
 int natural_vector_width(const Survey& survey, const Target& target) {
   // A CPU's vectors are also those that it computes in.
   int widest = target.is_simt() ? 1 : size_of(DType::f32);
-  for (const Touch& touch : survey.touches()) {
-    if (touch.bytes * 8 >= survey.touches().front().bytes) widest = std::max(widest, size_of(touch.type->dtype));
-  }
+  for (const Touch& touch : survey.large_touches()) widest = std::max(widest, size_of(touch.type->dtype));
   return std::clamp(target.vector_bytes / widest, 1, 16);
 }
 
@@ -174,24 +190,45 @@ double padding(const std::vector<AxisTiling>& axes) {
 double Cells::padding() const { return templates::padding(kept_) * templates::padding(reduced_); }
 
 double Cells::accesses() const {
-  ir::Substitution cell;
+  const std::vector<double> each = accesses_by_touch();
+  return std::accumulate(each.begin(), each.end(), 0.0);
+}
+
+std::vector<double> Cells::accesses_by_touch() const {
+  ir::Substitution cell;    // The points of one cell.
+  ir::Substitution corner;  // The first point of any cell.
+  const Index shift = target_.is_simt() ? skew().value_or(Skew{}).amount() : 0;
   for (const auto* axes : {&kept_, &reduced_}) {
     for (const AxisTiling& tiled : *axes) {
-      for (const Variable& merged : tiled.axis.variables) cell.emplace_back(merged, 0);
+      for (const Variable& merged : tiled.axis.variables) {
+        cell.emplace_back(merged, 0);
+        corner.emplace_back(merged, 0);
+      }
       cell.back().second = Variable("cell", tiled.cell_size());
+      if (tiled.cells() > 1) corner.back().second = Index(tiled.axis.variable()) * tiled.cell_size();
+      if (tiled.axis.variable() == along_lanes_) corner.back().second = corner.back().second - shift;
     }
   }
-  double total = 0;
+  std::vector<double> each;
   for (const Touch& touch : survey_.touches()) {
     // What no reduced axis moves is touched once for all the cells of a row.
     const auto moves = [&](const AxisTiling& tiled) { return touch.position.uses(tiled.axis.variable()); };
     const double cells = std::ranges::any_of(reduced_, moves) ? 1 : static_cast<double>(Tiling{reduced_}.cells());
-    total += accesses(touch, cell) / cells;
+    each.push_back(accesses(touch, cell, widest(touch, corner)) / cells / points());
   }
-  return total / points();
+  return each;
 }
 
-double Cells::accesses(const Touch& touch, const ir::Substitution& cell) const {
+int64_t Cells::widest(const Touch& touch, const ir::Substitution& corner) const {
+  const bool in_vectors = target_.is_simt() || (along_lanes_ && touch.position.uses(*along_lanes_));
+  int64_t width = std::clamp(target_.vector_bytes / size_of(touch.type->dtype), 1, in_vectors ? vector_width_ : 1);
+  if (target_.unaligned_vectors) return width;
+  const Index start = touch.position.substitute(corner);
+  while (!(start % width).as_constant()) width /= 2;
+  return width;
+}
+
+double Cells::accesses(const Touch& touch, const ir::Substitution& cell, int64_t vector) {
   std::vector<std::pair<int64_t, int64_t>> spans;  // The stride of each dimension, and how much of it the cell covers.
   for (std::size_t d = 0; d < touch.subscripts.size(); ++d) {
     const Index subscript = touch.subscripts[d].substitute(cell);
@@ -209,41 +246,39 @@ double Cells::accesses(const Touch& touch, const ir::Substitution& cell) const {
     elements *= static_cast<double>(span);
     if (stride == run) run *= span;
   }
-  const bool in_vectors = target_.is_simt() || (along_lanes_ && touch.position.uses(*along_lanes_));
-  const int64_t widest =
-      std::clamp(target_.vector_bytes / size_of(touch.type->dtype), 1, in_vectors ? vector_width_ : 1);
-  return elements / static_cast<double>(std::min(run, widest));
+  return elements / static_cast<double>(std::min(run, vector));
+}
+
+std::optional<Skew> Cells::skew() const {
+  if ((target_.unaligned_vectors && !streams()) || !along_lanes_ || lead_.position.coefficient(*along_lanes_) != 1)
+    return Skew{};
+  ir::Substitution starts = {{*along_lanes_, 0}};
+  const AxisTiling* vector = nullptr;
+  std::vector<Variable> inner;  // Those that vary while a cell's place along the lanes is fixed.
+  for (const auto* axes : {&kept_, &reduced_}) {
+    for (const AxisTiling& tiled : *axes) {
+      for (const Variable& merged : tiled.axis.variables) {
+        if (merged != tiled.axis.variable()) starts.emplace_back(merged, 0);
+      }
+      if (tiled.axis.variable() == along_lanes_) vector = &tiled;
+      if (tiled.cell_size() > 1 || (axes == &reduced_ && !lanes_reduce_)) inner.push_back(tiled.axis.variable());
+    }
+  }
+  const int run = vector->lanes * vector->phases;
+  const int width = std::min(run & -run, std::max(target_.vector_bytes / size_of(lead_.type->dtype), 1));
+  const Skew skew{lead_.position.substitute(starts) + lead_.type->offset, width};
+  if (skew.amount() == 0 || (target_.unaligned_vectors && vector->axis.extent < kShortestSkewedOnCpu)) return Skew{};
+  // A skew that differs within the cell would pull its rows apart, and one on phases would mix them.
+  const auto is_used = [&](const Variable& variable) { return skew.amount().uses(variable); };
+  return vector->phases > 1 || std::ranges::any_of(inner, is_used) ? std::nullopt : std::optional(skew);
 }
 
 bool Cells::align() {
-  if ((target_.unaligned_vectors && !streams()) || !along_lanes_) return true;
-  ir::Substitution starts;
-  AxisTiling* vector = nullptr;
-  std::vector<Variable> inner;  // Those that vary while a cell's place along the lanes is fixed.
+  const std::optional<Skew> wanted = skew();
   for (AxisTiling* tiled : all()) {
-    for (const Variable& merged : tiled->axis.variables) starts.emplace_back(merged, 0);
-    starts.back().second = Index(tiled->axis.variable()) * tiled->cell_size();
-    if (tiled->axis.variable() == along_lanes_) vector = tiled;
-    if (tiled->cell_size() > 1) inner.push_back(tiled->axis.variable());
+    if (tiled->axis.variable() == along_lanes_) tiled->skew = wanted.value_or(Skew{});
   }
-  for (const AxisTiling& tiled : reduced_) {
-    if (!lanes_reduce_) inner.push_back(tiled.axis.variable());
-  }
-  if (lead_.position.coefficient(*along_lanes_) != 1) return true;
-  const int width = std::min(vector->lanes * vector->phases & -(vector->lanes * vector->phases),
-                             std::max(target_.vector_bytes / size_of(lead_.type->dtype), 1));
-  Index start = lead_.position.substitute({{*along_lanes_, 0}}) + lead_.type->offset;
-  for (const auto& [variable, value] : starts) {
-    if (value.as_constant()) start = start.substitute({{variable, 0}});
-  }
-  const Index skew = start % width;
-  if (skew == 0) return true;
-  if (target_.unaligned_vectors && vector->axis.extent < kShortestSkewedOnCpu) return true;
-  // A skew that differs within the cell would pull its rows apart, and one on phases would mix them.
-  if (vector->phases > 1 || std::ranges::any_of(inner, [&](const Variable& variable) { return skew.uses(variable); }))
-    return false;
-  vector->skew = skew;
-  return true;
+  return wanted.has_value();
 }
 
 }  // namespace kiln::templates

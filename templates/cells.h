@@ -25,6 +25,7 @@ class Cells {
   bool lanes_reduce() const { return lanes_reduce_; }
   /// Loads and stores for each point, by an estimate that counts a vector as one.
   double accesses() const;
+  std::vector<double> accesses_by_touch() const;
   /// The points of the kept axes, and of all axes.
   int kept_points() const;
   int points() const;
@@ -35,7 +36,11 @@ class Cells {
   void place_lanes(bool lanes_may_reduce);
   void hold_whole(AxisTiling& tiled);
   bool fits() const;
-  double accesses(const Touch& touch, const ir::Substitution& cell) const;
+  /// What `align` would apply; nothing if no skew serves.
+  std::optional<Skew> skew() const;
+  /// The elements in the widest access that `touch` can have.
+  int64_t widest(const Touch& touch, const ir::Substitution& corner) const;
+  static double accesses(const Touch& touch, const ir::Substitution& cell, int64_t vector);
 
   const Survey& survey_;
   const Target& target_;
@@ -49,6 +54,9 @@ class Cells {
 
 /// Points in cells for each point that exists.
 double padding(const std::vector<AxisTiling>& axes);
+
+/// The axis along which a large input lies, if that is not the last one, along which the output does.
+std::optional<std::size_t> crossing_axis(const Survey& survey, const std::vector<AxisTiling>& axes);
 
 /// The width at which the widest of the large tensors fills a vector.
 int natural_vector_width(const Survey& survey, const Target& target);

@@ -53,7 +53,8 @@ void Evaluator::store(const std::vector<ir::Store>& stores, const std::vector<ir
     Mask mask = existing().within(only);
     // What a whole row has in common is written once, by the row's first point.
     for (const auto& [variable, coordinate] : points_.layout().coordinates) {
-      if (!place.uses(variable)) mask.within({ir::Condition::zero(coordinate)});
+      const bool in_domain = std::ranges::count(emitter().problem().group.domain, variable) > 0;
+      if (in_domain && !place.uses(variable)) mask.within({ir::Condition::zero(coordinate)});
     }
     for (const Value value : tiles[i]) emitter().named(tensor.name, value);
     templates::store(points_, emitter().tensor(one.tensor), place, mask, tiles[i]);
@@ -78,8 +79,11 @@ Tile Evaluator::visit(const Expr& expr, const Guards& guards) {
 
 Tile Evaluator::compute(const Expr& expr, const Guards& guards) {
   for (const Evaluator* level = this; level != nullptr; level = level->outer_) {
-    if (const auto found = level->kept_.find(expr); found != level->kept_.end())
-      return load(points_, found->second.first, found->second.second, existing(), Fill::anything);
+    const auto found = level->kept_.find(expr);
+    if (found == level->kept_.end()) continue;
+    const auto& [region, place] = found->second;
+    const bool always_inside = region.span.contains(place.substitute(points_.layout().coordinates).range());
+    return load(points_, region, place, always_inside ? Mask(points_) : existing(), Fill::anything);
   }
   Emitter& out = emitter();
   return std::visit(Overloaded{

@@ -42,12 +42,6 @@ Value neutral(kir::Builder& builder, Operator op, DType type) {
   return builder.constant(type, op == Operator::multiply ? 1 : 0);
 }
 
-/// `value` where the state is present, and elsewhere what `op` ignores.
-Value counted(kir::Builder& builder, const State& state, Operator op, Value value) {
-  return state.present ? builder.select(state.present, value, neutral(builder, op, builder.type(value).element))
-                       : value;
-}
-
 Value half(kir::Builder& builder, Value vector, int first, int lanes) {
   std::vector<kir::Lane> picked;
   picked.reserve(lanes);
@@ -82,17 +76,23 @@ State Reducer::of_term(Value term, Value present, Value position) const {
 }
 
 /// Left to right, so that a sum of products is a chain of multiply-adds; then across lanes and threads, by halves.
-Value Reducer::fold(Operator op, const Values& values, const Reach& reach, bool may_drop_nan) const {
+Value Reducer::fold(Operator op, const std::vector<Operand>& operands, const Reach& reach, bool may_drop_nan) const {
   kir::Builder& builder = *builder_;
   const auto combine = [&](Value a, Value b) {
     // A CPU needs one instruction for this selection, and three to propagate NaN.
     if (!may_drop_nan || op == Operator::add || builder_->target().is_simt()) return builder.apply(op, {a, b});
     return builder.select(builder.apply(Operator::less, op == Operator::min ? Values{a, b} : Values{b, a}), a, b);
   };
-  const Value nothing = neutral(builder, op, builder.type(values.front()).element);
+  const Value nothing = neutral(builder, op, builder.type(operands.front().value).element);
   Value total = nothing;
-  for (const Value value : values) {
-    if (value != nothing) total = total == nothing ? value : combine(total, value);
+  for (auto next = operands.begin(); next != operands.end();) {
+    // A run of operands that are present together needs only one selection.
+    const Value present = next->present;
+    Value extended = total;
+    for (; next != operands.end() && next->present == present; ++next) {
+      if (next->value != nothing) extended = extended == nothing ? next->value : combine(extended, next->value);
+    }
+    total = present ? builder.select(present, extended, total) : extended;
   }
   for (int lanes = reach.lanes / 2; lanes > 0; lanes /= 2) {
     total = combine(half(builder, total, 0, lanes), half(builder, total, lanes, lanes));
@@ -109,9 +109,14 @@ State Reducer::merge(std::span<const State> states, const Reach& reach) const {
   if (possible.size() == 1 && !possible[0].present && reach.lanes == 1 && reach.partners.empty()) return possible[0];
   if (is_moment(kind_)) return merge_moments(possible, reach);
   if (finds_position(kind_)) return merge_best(possible, reach);
-  Values values;
-  for (const State& state : possible) values.push_back(counted(*builder_, state, operator_of(kind_), state.fields[0]));
-  return {{fold(operator_of(kind_), values, reach)}};
+  return {{fold(operator_of(kind_), field_of(possible, 0), reach)}};
+}
+
+std::vector<Reducer::Operand> Reducer::field_of(std::span<const State> states, std::size_t field) {
+  std::vector<Operand> operands;
+  operands.reserve(states.size());
+  for (const State& state : states) operands.push_back({state.fields[field], state.present});
+  return operands;
 }
 
 /// The mean is kept between the least and the greatest of the means that it comes from. That makes it exact where they
@@ -124,9 +129,10 @@ State Reducer::merge_moments(std::span<const State> states, const Reach& reach) 
     part.present = part.present ? builder.apply(Operator::bit_and, {part.present, filled}) : filled;
   }
   const auto over_parts = [&](Operator op, const auto& value_of) {
-    Values values;
-    for (const State& part : parts) values.push_back(counted(builder, part, op, value_of(part.fields)));
-    return fold(op, values, reach, /*may_drop_nan=*/true);  // The total carries any NaN.
+    std::vector<Operand> operands;
+    operands.reserve(parts.size());
+    for (const State& part : parts) operands.push_back({value_of(part.fields), part.present});
+    return fold(op, operands, reach, /*may_drop_nan=*/true);  // The total carries any NaN.
   };
   const auto weighted = [&](const Values& part, Value value) {
     return builder.apply(Operator::multiply, {part[kCount], value});
@@ -145,7 +151,7 @@ State Reducer::merge_moments(std::span<const State> states, const Reach& reach) 
   const Value squares = over_parts(Operator::add, [&](const Values& part) {
     const Value deviation = builder.named("deviation", builder.apply(Operator::subtract, {part[kMean], mean}));
     const Value between = builder.apply(Operator::multiply, {weighted(part, deviation), deviation});
-    return fold(Operator::add, {part[kSquares], between}, {});
+    return fold(Operator::add, {{part[kSquares]}, {between}}, {});
   });
   merged.fields.push_back(builder.named("squares", squares));
   return merged;
@@ -153,16 +159,14 @@ State Reducer::merge_moments(std::span<const State> states, const Reach& reach) 
 
 State Reducer::merge_best(std::span<const State> states, const Reach& reach) const {
   kir::Builder& builder = *builder_;
-  Values values;
-  for (const State& state : states) values.push_back(counted(builder, state, operator_of(kind_), state.fields[kValue]));
-  const Value best = builder.named("best", fold(operator_of(kind_), values, reach));
-  Values positions;
+  const Value best = builder.named("best", fold(operator_of(kind_), field_of(states, kValue), reach));
+  std::vector<Operand> positions;
   for (const State& state : states) {
     Value wins = builder.apply(Operator::equal, {state.fields[kValue], best});
     if (is_real(type_))
       wins = builder.apply(Operator::bit_or, {wins, builder.apply(Operator::isnan, {state.fields[kValue]})});
-    const Value position = counted(builder, state, Operator::min, state.fields[kPosition]);
-    positions.push_back(counted(builder, {.present = wins}, Operator::min, position));
+    if (state.present) wins = builder.apply(Operator::bit_and, {wins, state.present});
+    positions.push_back({state.fields[kPosition], wins});
   }
   return {{best, builder.named("position", fold(Operator::min, positions, reach))}};
 }

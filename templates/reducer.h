@@ -37,8 +37,14 @@ class Reducer {
   kir::Value finish(const State& state, ir::Reducer wanted) const;
 
  private:
+  struct Operand {
+    kir::Value value;
+    kir::Value present;  ///< As in a `State`.
+  };
+  static std::vector<Operand> field_of(std::span<const State> states, std::size_t field);
   /// With `may_drop_nan`, the least or the greatest of values that include NaN may be any of them.
-  kir::Value fold(ir::Operator op, const kir::Values& values, const Reach& reach, bool may_drop_nan = false) const;
+  kir::Value fold(ir::Operator op, const std::vector<Operand>& operands, const Reach& reach,
+                  bool may_drop_nan = false) const;
   State merge_moments(std::span<const State> states, const Reach& reach) const;
   State merge_best(std::span<const State> states, const Reach& reach) const;
 

@@ -1,12 +1,12 @@
 // The reduce and rows templates, in which a team of threads shares each row.
 
 #include <algorithm>
-#include <bit>
-#include <cmath>
+#include <utility>
 
 #include "templates/arrangement.h"
 #include "templates/candidates.h"
 #include "templates/cells.h"
+#include "templates/gpu.h"
 #include "templates/reducer.h"
 #include "templates/templates.h"
 
@@ -18,33 +18,12 @@ constexpr int kMostItems = 1024;
 constexpr int64_t kGroupsOnCpu = 64;
 constexpr int64_t kPointsOnCpu = 16384;
 constexpr int64_t kRowsOnCpu = 1024;
-/// A processor's 32-bit registers, and those that a thread needs besides its points.
-constexpr int kRegisterFile = 65536;
-constexpr int kWorkingRegisters = 28;
-
-/// The largest input that the reductions read.
-const Touch& lead_of(const Anchor& anchor) {
-  const auto is_reduced = [&](const Touch& touch) {
-    return std::ranges::any_of(anchor.reduced,
-                               [&](const ir::Variable& variable) { return touch.position.uses(variable); });
-  };
-  const auto lead = std::ranges::find_if(anchor.survey.touches(), is_reduced);
-  return lead == anchor.survey.touches().end() ? anchor.survey.touches().front() : *lead;
-}
 
 Cells make_cells(const Problem& problem, const Anchor& anchor, int vector_width, int patch) {
-  Cells cells(anchor, problem.target, lead_of(anchor), vector_width, true);
+  Cells cells(anchor, problem.target, anchor.lead(), vector_width, true);
   cells.grow(patch);
   cells.align();
   return cells;
-}
-
-/// The registers that a thread takes when it holds all its points at once.
-int registers(const Anchor& anchor, const Arrangement& arrangement) {
-  const int points =
-      arrangement.kept.items() * arrangement.kept.lanes() * arrangement.reduced.items() * arrangement.reduced.lanes();
-  const int states = arrangement.kept.items() * arrangement.kept.lanes() * 3;
-  return kWorkingRegisters + (points + states) * size_of(ir::computing_type(lead_of(anchor).type->dtype)) / 4;
 }
 
 /// How many cells of rows that lie side by side read the same stretch of memory: along the lanes, and along taps.
@@ -106,117 +85,9 @@ int items_on_cpu(const Cells& cells) {
   return row <= 8 && row * cells.points() <= 1024 ? std::max(items, static_cast<int>(row)) : items;
 }
 
-/// The knobs: `team` threads share a row, and `parts` work-groups; `items` is how many cells a thread takes in one
-/// trip; `patch` bounds how much a cell grows for the sake of reuse.
-std::optional<Arrangement> arrange(const Problem& problem, const Anchor& anchor, const Cells& cells,
-                                   const Knobs& knobs) {
-  const Target& target = problem.target;
-  const int threads = knob(knobs, "threads");
-  if (!target.is_simt()) return arrange_on_cpu(anchor, cells, knobs);
-  const int team = knob(knobs, "team");
-  if (!std::has_single_bit(static_cast<unsigned>(team)) || threads % team != 0) return std::nullopt;
-  Arrangement arrangement{.kept = {cells.kept(), threads / team},
-                          .reduced = {cells.reduced(), team},
-                          .members_adjacent = cells.lanes_reduce(),
-                          .vector_width = knob(knobs, "vector_width")};
-  arrangement.reduced.repeats = static_cast<int>(std::min<int64_t>(knob(knobs, "items"), arrangement.reduced.steps()));
-  if (int64_t{arrangement.kept.items()} * arrangement.reduced.items() > kMostItems) return std::nullopt;
-  arrangement.parts = knob(knobs, "parts");
-  arrangement.parts = ceil_div(arrangement.reduced.steps(), arrangement.trips().total());
-
-  if (target.cooperative && arrangement.parts > 1 && arrangement.trips().total() == 1 &&
-      !anchor.spread_stores.empty()) {
-    const int allocated =
-        static_cast<int>(round_up(registers(anchor, arrangement), 8) * round_up(threads, target.subgroup_size));
-    const int resident = std::min({kRegisterFile / allocated, target.resident_threads / threads, 8});
-    if (arrangement.parts <= int64_t{resident} * target.processors) arrangement.resident_groups = resident;
-  }
-  return arrangement;
-}
-
-double gpu_cost(const Problem& problem, const Anchor& anchor, const Cells& cells, const Arrangement& arrangement) {
-  const Target& target = problem.target;
-  const Tiling& kept = arrangement.kept;
-  const Tiling& reduced = arrangement.reduced;
-  const int element_bytes = size_of(lead_of(anchor).type->dtype);
-  const auto trips = static_cast<double>(arrangement.trips().total());
-  const auto parts = static_cast<double>(arrangement.parts);
-  const double threads = static_cast<double>(arrangement.groups()) * arrangement.threads();
-  const double points = cells.points() * reduced.repeats;
-  const double waste =
-      threads * trips * reduced.repeats / static_cast<double>(kept.cells()) / static_cast<double>(reduced.cells());
-  const double run =
-      (arrangement.members_adjacent ? reduced.threads * reduced.lanes() : kept.threads * kept.lanes()) * element_bytes;
-  const double held = registers(anchor, arrangement);
-
-  double cost =
-      (1 + 0.3 * (waste - 1)) * (1 + 4 / run) * idleness(target, threads) * distance(arrangement.threads(), 256, 0.01);
-  cost *= distance(std::min(points, 64.0), 24, 0.03);
-  // Each level of merging, and the second reading of each part's states, is paid for by the points that a thread has.
-  const double merges =
-      std::log2(reduced.threads) + (parts > 1 ? 4 + (anchor.spread_stores.empty() ? 0 : parts / reduced.threads) : 0);
-  cost *= 1 + 0.1 * merges * cells.kept_points() / (points * trips);
-  if (!anchor.spread_stores.empty()) {
-    const bool one_read = trips == 1 && (parts == 1 || arrangement.resident_groups > 0);
-    cost *= one_read ? (parts > 1 ? 1.1 : 1) : 1 + 0.45 * static_cast<double>(anchor.stages.size());
-    if (held * arrangement.threads() > kRegisterFile / 2.0)
-      cost *= held * arrangement.threads() > kRegisterFile || held > 200 ? 4 : 1.2;
-  }
-  return cost;
-}
-
-/// The parts to try: none, as many as leave each a single trip, and as many as fill the device.
-std::vector<int> proposed_parts(const Problem& problem, const Anchor& anchor, const Cells& cells,
-                                const Arrangement& whole) {
-  const Target& target = problem.target;
-  const int64_t steps = whole.reduced.steps();
-  const auto filling = [&](int64_t groups, int64_t least_steps) {
-    return static_cast<int>(std::max<int64_t>(std::min(groups / whole.kept.steps(), steps / least_steps), 1));
-  };
-  if (!target.is_simt()) return {parts_on_cpu(anchor, cells, whole)};
-  const int64_t wave = int64_t{target.processors} * target.resident_threads / whole.threads();
-  const bool may_wait = target.cooperative && !anchor.spread_stores.empty() && steps <= wave;
-  return {1, may_wait ? static_cast<int>(steps) : 1, filling(wave / 2, 2), filling(2 * wave, 2)};
-}
-
-std::vector<int> proposed_threads(const Cells& cells) {
-  std::vector<int> threads = {128, 256, 512, 1024};
-  // Rows that lie side by side and are few fill a work-group best if it takes them all.
-  const int64_t rows = Tiling{cells.kept()}.cells();
-  if (!cells.lanes_reduce() && rows < 256)
-    threads.push_back(static_cast<int>(rows * std::bit_floor<std::uint64_t>(256 / rows)));
-  return threads;
-}
-
-void add_teams(Candidates& candidates, const Problem& problem, const Anchor& anchor, const Cells& cells, Knobs knobs) {
-  const bool simt = problem.target.is_simt();
-  const int64_t row_cells = Tiling{cells.reduced()}.cells();
-  const double work = (simt ? 4 : 1.0 / knob(knobs, "vector_width")) + (simt ? 6 : 1) * cells.accesses();
-  std::vector<int> teams;
-  for (int team = 1; knob(knobs, "threads") % team == 0 && team < 2 * row_cells; team *= 2) teams.push_back(team);
-  const auto for_points = [&](int points) { return std::max(points / cells.points(), 1); };
-  for (const int team : candidates.values("team", teams)) {
-    const int64_t whole_row = ceil_div(row_cells, team);
-    const int all = whole_row * cells.points() <= 96 ? static_cast<int>(whole_row) : 0;
-    for (const int items :
-         candidates.values("items", simt ? std::vector{all, for_points(16), for_points(32), for_points(64)}
-                                         : std::vector{items_on_cpu(cells)})) {
-      knobs["team"] = team;
-      knobs["items"] = simt ? std::min<int64_t>(items, whole_row) : items;
-      knobs["parts"] = 1;
-      const std::optional<Arrangement> whole = arrange(problem, anchor, cells, knobs);
-      if (!whole) continue;
-      for (const int parts : candidates.values("parts", proposed_parts(problem, anchor, cells, *whole))) {
-        knobs["parts"] = parts;
-        const Arrangement arrangement = arrange(problem, anchor, cells, knobs).value();
-        candidates.add(knobs, work * cells.padding() * (simt ? gpu_cost(problem, anchor, cells, arrangement) : 1));
-      }
-    }
-  }
-}
-
 std::vector<Knobs> search(const Problem& problem, const Knobs& fixed) {
   const Anchor anchor = find_anchor(problem).value();
+  if (problem.target.is_simt()) return team_candidates_on_gpu(problem.target, anchor, fixed);
   Candidates candidates(fixed, problem.target);
   const int natural = natural_vector_width(anchor.survey, problem.target);
   const bool reuses = anchor.spread_stores.empty();
@@ -225,10 +96,18 @@ std::vector<Knobs> search(const Problem& problem, const Knobs& fixed) {
     for (const int patch : candidates.values("patch", reuses ? std::vector{1, 4, 16} : std::vector{1})) {
       const Cells cells = make_cells(problem, anchor, vector_width, patch);
       if (std::exchange(last_points, cells.points()) == cells.points()) continue;
-      for (const int threads : candidates.threads(proposed_threads(cells))) {
-        add_teams(candidates, problem, anchor, cells,
-                  {{"vector_width", vector_width}, {"threads", threads}, {"patch", patch}});
-      }
+      Knobs knobs{{"vector_width", vector_width},
+                  {"threads", 1},
+                  {"patch", patch},
+                  {"team", 1},
+                  {"parts", 1},
+                  {"exchange", 1},
+                  {"route", 1}};
+      knobs["items"] = candidates.values("items", {items_on_cpu(cells)}).front();
+      const std::optional<Arrangement> whole = arrange_on_cpu(anchor, cells, knobs);
+      if (!whole) continue;
+      knobs["parts"] = candidates.values("parts", {parts_on_cpu(anchor, cells, *whole)}).front();
+      candidates.add(knobs, (1.0 / vector_width + cells.accesses()) * cells.padding());
     }
   }
   return std::move(candidates).best_first();
@@ -236,8 +115,10 @@ std::vector<Knobs> search(const Problem& problem, const Knobs& fixed) {
 
 Steps lower_rows(const Problem& problem, const Knobs& knobs, Memory& memory) {
   const Anchor anchor = find_anchor(problem).value();
+  if (problem.target.is_simt())
+    return lower(problem, anchor, arrange_teams_on_gpu(problem.target, anchor, knobs), memory);
   const Cells cells = make_cells(problem, anchor, knob(knobs, "vector_width"), knob(knobs, "patch"));
-  return lower(problem, anchor, arrange(problem, anchor, cells, knobs).value(), memory);
+  return lower(problem, anchor, arrange_on_cpu(anchor, cells, knobs).value(), memory);
 }
 
 bool has_anchor(const Problem& problem, bool spread) {

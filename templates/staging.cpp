@@ -69,6 +69,10 @@ void stage_turned_inputs(Evaluator& evaluator, const Anchor& anchor, const Tilin
   std::vector<Staged> staged;
   const int vector_width = evaluator.points().vector_width();
   Evaluator reader({emitter, turned(rectangle, tiling, emitter.thread_id(), vector_width), vector_width});
+  // The whole rectangle is written and read, even where it lies past the tensor: that needs no masks.
+  const std::vector<ir::Condition> inside = {
+      ir::Condition::less(rectangle.along(rectangle.inner).substitute(reader.points().layout().coordinates),
+                          Rectangle::side(rectangle.inner))};
   for (const Touch& touch : anchor.survey.touches()) {
     const double along_outer = touch.stride(rectangle.outer.axis.variable());
     if (touch.is_store || along_outer == 0 || along_outer >= touch.stride(rectangle.inner.axis.variable())) continue;
@@ -76,19 +80,20 @@ void stage_turned_inputs(Evaluator& evaluator, const Anchor& anchor, const Tilin
     // Rows that are one word longer than a power of two fall into different banks.
     const DType type = touch.type->dtype;
     const int64_t pitch = Rectangle::side(rectangle.inner) + std::max(4 / size_of(type), 1);
-    staged.push_back({ir::access(touch.tensor, type, touch.subscripts),
+    staged.push_back({touch.access(),
                       emitter.region({.name = "turned_" + emitter.problem().program.tensors[touch.tensor].name,
                                       .element = type,
                                       .space = kir::Space::local,
                                       .elements = Rectangle::side(rectangle.outer) * pitch}),
                       rectangle.along(rectangle.outer) * pitch + rectangle.along(rectangle.inner)});
     const Staged& input = staged.back();
-    store(reader.points(), input.region, input.position, reader.existing(), reader.evaluate(input.access));
+    store(reader.points(), input.region, input.position, Mask(reader.points()).within(inside),
+          reader.evaluate(input.access));
   }
   emitter.barrier();
   for (const Staged& input : staged) {
     evaluator.define(input.access,
-                     load(evaluator.points(), input.region, input.position, evaluator.existing(), Fill::anything));
+                     load(evaluator.points(), input.region, input.position, Mask(evaluator.points()), Fill::anything));
   }
 }
 

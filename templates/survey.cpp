@@ -67,9 +67,16 @@ Survey::Survey(const ir::Program& program, std::span<const Variable> variables, 
     if (const auto* access = node.as<ir::Access>()) note(access->tensor, access->subscripts, false);
     if (const auto* value = node.as<ir::IndexValue>()) indices_.push_back(value->index);
     if (const auto* test = node.as<ir::Test>()) indices_.push_back(test->condition.index());
+    has_guards_ = has_guards_ || node.as<ir::Test>() != nullptr;
+    if (const auto* apply = node.as<ir::Apply>()) instructions_ += info(apply->op).cost;
     if (const auto* reduce = node.as<ir::Reduce>()) indices_.push_back(reduce->position);
   }
   for (const ir::Store& store : stores) note(store.tensor, store.subscripts, true);
+}
+
+std::span<const Touch> Survey::large_touches() const {
+  const auto is_large = [&](const Touch& touch) { return touch.bytes * 8 >= touches_.front().bytes; };
+  return {touches_.begin(), std::ranges::partition_point(touches_, is_large)};
 }
 
 const Touch& Survey::largest_store() const { return *std::ranges::find_if(touches_, &Touch::is_store); }

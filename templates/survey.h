@@ -19,6 +19,7 @@ struct Touch {
 
   /// The average distance in elements between neighbours along an index; 0 if it does not use that index.
   double stride(const ir::Variable& variable) const;
+  ir::Expr access() const { return ir::access(tensor, type->dtype, subscripts); }
 };
 
 /// How some expressions and stores use memory and indices: what a template needs to know to order and cut its axes.
@@ -29,9 +30,16 @@ class Survey {
          std::span<const ir::Store> stores);
 
   const std::vector<Touch>& touches() const { return touches_; }  ///< Those that reach most come first.
+  /// Those that reach enough memory to matter beside the largest.
+  std::span<const Touch> large_touches() const;
   const Touch& largest_store() const;
   /// What the touches must test to stay inside their tensors.
   const std::vector<ir::Condition>& tests() const { return tests_; }
+
+  /// Whether any value depends on a comparison of indices.
+  bool has_guards() const { return has_guards_; }
+  /// Roughly what the arithmetic at one point costs.
+  double instructions() const { return instructions_; }
 
   /// The variables as axes, in the order in which `lead` lies in memory, and merged wherever possible.
   std::vector<Axis> axes(std::vector<ir::Variable> variables, const Touch& lead) const;
@@ -45,6 +53,8 @@ class Survey {
 
   std::vector<Touch> touches_;
   std::vector<ir::Condition> tests_;
+  bool has_guards_ = false;
+  double instructions_ = 0;
   std::vector<ir::Index> indices_;  ///< Every address, test and index value.
 };
 

@@ -22,6 +22,23 @@ Reach among(int members, int stride) {
   return reach;
 }
 
+int64_t state_bytes(const ir::Reduce& reduce) {
+  int64_t bytes = 0;
+  for (const DType type : Reducer::fields(reduce)) bytes += size_of(type);
+  return bytes;
+}
+
+int64_t items_at_once(int64_t item_bytes, int64_t items) {
+  return std::clamp<int64_t>(kLocalBytes / item_bytes, 1, items);
+}
+
+/// How many members merge by shuffles. OpenCL spells each shuffle with two barriers, and its compilers take minutes
+/// over a few hundred of those.
+int shufflers_of(Team team, const Target& target, int threads, const ir::Reduce& reduce, int64_t states) {
+  const bool too_many = target.backend == Backend::opencl && std::ssize(Reducer::fields(reduce)) * states > 1;
+  return too_many ? 1 : team.in_subgroup(target, threads);
+}
+
 /// One trip through local memory. Before it, runs of `agreed` members hold the same states; after it, `radix` runs do.
 class Round {
  public:
@@ -35,9 +52,7 @@ class Round {
 
   void run(const ir::Reduce& reduce, std::vector<State>& tile) const {
     const std::vector<DType> fields = Reducer::fields(reduce);
-    int64_t item_bytes = 0;
-    for (const DType type : fields) item_bytes += int64_t{size_of(type)} * lanes_ * slots_;
-    const auto batch = static_cast<std::size_t>(std::clamp<int64_t>(kLocalBytes / item_bytes, 1, std::ssize(tile)));
+    const auto batch = static_cast<std::size_t>(items_at_once(state_bytes(reduce) * lanes_ * slots_, std::ssize(tile)));
     std::vector<kir::BufferId> buffers;
     buffers.reserve(fields.size());
     for (const DType type : fields) {
@@ -107,10 +122,21 @@ int Team::in_subgroup(const Target& target, int threads) const {
   return regular ? std::clamp(target.subgroup_size / stride, 1, size) : 1;
 }
 
+int64_t Team::local_bytes(const Target& target, int threads, const ir::Reduce& reduce, int items, int lanes) const {
+  const int shufflers = shufflers_of(*this, target, threads, reduce, int64_t{items} * lanes);
+  int64_t bytes = 0;
+  for (int64_t agreed = shufflers; agreed < size; agreed *= int64_t{shufflers} * kRadix) {
+    const int64_t item_bytes = state_bytes(reduce) * lanes * (threads / agreed);
+    bytes += items_at_once(item_bytes, items) * item_bytes;
+  }
+  return bytes;
+}
+
 States merge_team(const Evaluator& rows, std::span<const ir::Reduce> reductions, States states, Team team) {
   Emitter& emitter = rows.emitter();
-  const int shufflers = team.in_subgroup(emitter.target(), emitter.kernel().grid.threads);
   for (std::size_t r = 0; r < reductions.size(); ++r) {
+    const int shufflers = shufflers_of(team, emitter.target(), emitter.kernel().grid.threads, reductions[r],
+                                       std::ssize(states[r]) * rows.points().lanes());
     for (State& state : states[r])
       state = Reducer(emitter, reductions[r]).merge({&state, 1}, among(shufflers, team.stride));
     for (int agreed = shufflers, radix = 1; agreed < team.size; agreed *= radix) {

@@ -16,6 +16,8 @@ struct Team {
   }
   /// How many members are in one subgroup.
   int in_subgroup(const Target& target, int threads) const;
+  /// The most local memory that `merge_team` takes for one reduction.
+  int64_t local_bytes(const Target& target, int threads, const ir::Reduce& reduce, int items, int lanes) const;
 };
 
 /// Merges the states of a team, so that every member has the same ones. All threads of the work-group take part.

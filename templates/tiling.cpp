@@ -22,12 +22,14 @@ int64_t Tiling::cells() const {
   return count;
 }
 
-ir::Layout Tiling::layout(const Index& step, const Index& thread) const {
+ir::Layout Tiling::layout(const Index& step, const Index& thread, const ir::Substitution& outer) const {
   ir::Layout layout{.lane = {"lane", lanes()}};
   const auto new_register = [&](const char* name, int extent) -> Index {
     return extent == 1 ? Index(0) : layout.registers.emplace_back(name, extent);
   };
-  const Index cell = (step * repeats + new_register("repeat", repeats)) * threads + thread;
+  const int width = run > 0 ? run : threads;
+  const Index cell = ((step * (threads / width) + thread / width) * repeats + new_register("repeat", repeats)) * width +
+                     thread % width;
 
   // The cell's number has two digits for each axis: the low ones count neighbours, the high ones neighbourhoods.
   std::vector<Index> places(axes.size());
@@ -50,11 +52,13 @@ ir::Layout Tiling::layout(const Index& step, const Index& thread) const {
     for (const ir::Variable& merged : tiled.axis.variables) layout.coordinates.emplace_back(merged, 0);
     layout.coordinates.back().second = point * tiled.phases + new_register("phase", tiled.phases);
   }
-  const ir::Substitution unskewed = layout.coordinates;
+  ir::Substitution unskewed = layout.coordinates;
+  unskewed.insert(unskewed.end(), outer.begin(), outer.end());
   for (const AxisTiling& tiled : axes) {
     for (auto& [variable, coordinate] : layout.coordinates) {
       if (variable != tiled.axis.variable()) continue;
-      coordinate = coordinate - tiled.skew.substitute(unskewed);
+      // The remainder is taken last, so that the start simplifies as the address does, and is seen to cancel in it.
+      coordinate = coordinate - tiled.skew.start.substitute(unskewed) % tiled.skew.alignment;
       layout.bounds.push_back(ir::Condition::non_negative(coordinate));
       layout.bounds.push_back(ir::Condition::less(coordinate, tiled.axis.extent));
     }

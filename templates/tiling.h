@@ -15,6 +15,15 @@ struct Axis {
   const ir::Variable& variable() const { return variables.back(); }
 };
 
+/// How far cells start before their axis does, so that they start at aligned addresses.
+struct Skew {
+  ir::Index start;  ///< The address of the axis's first point, in terms of other indices.
+  int alignment = 1;
+
+  ir::Index amount() const { return start % alignment; }
+  explicit operator bool() const { return alignment > 1; }
+};
+
 /// How an axis is cut into cells of consecutive points, each held by one thread. Within a cell the phase varies
 /// fastest, then the lane, then the place in the patch.
 struct AxisTiling {
@@ -24,11 +33,10 @@ struct AxisTiling {
   int patch = 1;
   /// How many of its cells stay next to each other in the order of cells, which shapes a work-group's share.
   int64_t neighbours = 1;
-  /// How far the cells start before the axis does, so that they start at aligned addresses. It uses other indices.
-  ir::Index skew;
+  Skew skew;
 
   int cell_size() const { return phases * lanes * patch; }
-  int64_t cells() const { return ceil_div(axis.extent + skew.range().high, cell_size()); }
+  int64_t cells() const { return ceil_div(axis.extent + (skew ? skew.amount().range().high : 0), cell_size()); }
 };
 
 /// Deals the cells of an index space to threads. In each step, `threads` threads take consecutive cells, `repeats`
@@ -37,14 +45,17 @@ struct Tiling {
   std::vector<AxisTiling> axes;  ///< Outermost first. At most one has lanes.
   int threads = 1;
   int repeats = 1;
+  /// If not 0, only this many threads take consecutive cells, and the next threads begin past all their repeats.
+  int run = 0;
 
   int lanes() const;
   int items() const;
   int64_t cells() const;
   int64_t steps() const { return ceil_div(cells(), int64_t{threads} * repeats); }
 
-  /// The points of one thread in one step, which may be past the last.
-  ir::Layout layout(const ir::Index& step, const ir::Index& thread) const;
+  /// The points of one thread in one step, which may be past the last. `outer` gives any other indices that a skew
+  /// uses.
+  ir::Layout layout(const ir::Index& step, const ir::Index& thread, const ir::Substitution& outer = {}) const;
 };
 
 }  // namespace kiln::templates

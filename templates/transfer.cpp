@@ -228,4 +228,10 @@ void store(const Points& points, const Region& region, const Index& position, co
   }
 }
 
+void prefetch(const Points& points, const Region& region, const Index& position) {
+  for (const Chunk& chunk : Cutter(points, region, true).cut(position)) {
+    points.emitter().emit(kir::Call{.builtin = kir::Builtin::prefetch, .address = chunk.address});
+  }
+}
+
 }  // namespace kiln::templates

@@ -15,4 +15,7 @@ Tile load(const Points& points, const Region& region, const ir::Index& position,
 
 void store(const Points& points, const Region& region, const ir::Index& position, const Mask& mask, const Tile& tile);
 
+/// Asks for what `load` would read to be brought near.
+void prefetch(const Points& points, const Region& region, const ir::Index& position);
+
 }  // namespace kiln::templates

@@ -52,7 +52,7 @@ TEST_CASE("a map reads reversed and stepped views, and leaves the gaps of its ou
 }
 
 TEST_CASE("a map transposes in registers and in local memory") {
-  for (const std::string knobs : {R"("passes": 1, "patch": 4)", R"("passes": 2, "patch": 1, "tile": 8)"}) {
+  for (const std::string knobs : {R"("route": 1, "patch": 4)", R"("route": 2, "patch": 1, "tile": 8)"}) {
     check_schedules("map", R"("source": "def f(a: T[B, M, N], b: T[B, N, M]) -> (y: T[B, M, N]) { y[k, i, j] = a[k, i, j] - b[k, j, i] }",
         "tensors": {"a": {"dtype": "f32", "shape": [2, 67, 44]}, "b": {"dtype": "f32", "shape": [2, 44, 67]}},
         "schedule": {)" + knobs + "}");

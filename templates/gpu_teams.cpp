@@ -1,0 +1,255 @@
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <utility>
+
+#include "templates/candidates.h"
+#include "templates/cells.h"
+#include "templates/gpu.h"
+
+namespace kiln::templates {
+namespace {
+
+constexpr int kMostItems = 1024;
+/// A processor's 32-bit registers, and those that a thread needs besides its points.
+constexpr int kRegisterFile = 65536;
+constexpr int kWorkingRegisters = 28;
+/// What a GPU's caches keep between two passes, for each processor.
+constexpr double kCacheBytes = 160 << 10;
+
+/// The arrangements that share one shape of cell.
+class Options {
+ public:
+  Options(const Target& target, const Anchor& anchor, int vector_width, int patch)
+      : target_(target), anchor_(anchor), cells_(anchor, target, anchor.lead(), vector_width, true) {
+    cells_.grow(patch);
+    cells_.align();
+    work_ = (4 + 6 * cells_.accesses()) * cells_.padding();
+  }
+
+  int points() const { return cells_.points(); }
+
+  std::optional<Arrangement> arrange(const Knobs& knobs) const {
+    const int threads = knob(knobs, "threads");
+    const int team = knob(knobs, "team");
+    if (!std::has_single_bit(static_cast<unsigned>(team)) || threads % team != 0) return std::nullopt;
+    Arrangement arrangement{.kept = {cells_.kept(), threads / team},
+                            .reduced = {cells_.reduced(), team},
+                            .members_adjacent = cells_.lanes_reduce(),
+                            .vector_width = knob(knobs, "vector_width"),
+                            .parts = knob(knobs, "parts")};
+    arrangement.reduced.repeats =
+        static_cast<int>(std::min<int64_t>(knob(knobs, "items"), arrangement.reduced.steps()));
+    if (int64_t{arrangement.kept.items()} * arrangement.reduced.items() > kMostItems) return std::nullopt;
+    arrangement.parts = ceil_div(arrangement.reduced.steps(), arrangement.trips().total());
+    if (knob(knobs, "exchange") > static_cast<int>(Exchange::cluster)) return std::nullopt;
+    if (arrangement.parts > 1) arrangement.exchange = static_cast<Exchange>(knob(knobs, "exchange"));
+    arrangement.staged = knob(knobs, "route") == kThroughLocalMemory && spreads() && is_one_kernel(arrangement);
+    if (arrangement.staged ? resident_groups(arrangement) == 0 : merging_bytes(arrangement) > target_.local_bytes)
+      return std::nullopt;
+    if (arrangement.exchange == Exchange::cluster && arrangement.parts > target_.max_cluster()) return std::nullopt;
+    if (arrangement.staged || arrangement.exchange == Exchange::grid)
+      arrangement.resident_groups = resident_groups(arrangement);
+    if (arrangement.exchange == Exchange::grid && !fit_grid(arrangement)) return std::nullopt;
+    return arrangement;
+  }
+
+  void propose(Candidates& candidates, Knobs knobs) const {
+    const int64_t row_cells = Tiling{cells_.reduced()}.cells();
+    const auto for_points = [&](int count) { return std::max(count / points(), 1); };
+    for (const int threads : candidates.threads(proposed_threads())) {
+      std::vector<int> teams;
+      for (int team = 1; threads % team == 0 && team < 2 * row_cells; team *= 2) {
+        if (is_promising(threads, team, row_cells)) teams.push_back(team);
+      }
+      for (const int team : candidates.values("team", teams)) {
+        const int64_t all = ceil_div(row_cells, team);
+        std::vector<int> counts = {all * points() <= 96 ? static_cast<int>(all) : 0};
+        for (const int count : {16, 32, 64})
+          counts.push_back(for_points(count) < all ? for_points(count) : static_cast<int>(all));
+        for (const int items : candidates.values("items", counts)) {
+          knobs["threads"] = threads;
+          knobs["team"] = team;
+          knobs["items"] = items;
+          propose_splits(candidates, knobs);
+        }
+      }
+    }
+  }
+
+ private:
+  bool spreads() const { return !anchor_.spread_stores.empty(); }
+  int element_bytes() const { return size_of(anchor_.lead().type->dtype); }
+  static bool is_one_kernel(const Arrangement& arrangement) {
+    return arrangement.parts == 1 || arrangement.exchange != Exchange::kernels;
+  }
+
+  std::vector<int> proposed_threads() const {
+    std::vector<int> threads = {128, 256, 512, 1024};
+    // Rows that lie side by side and are few fill a work-group best if it takes them all.
+    const int64_t rows = Tiling{cells_.kept()}.cells();
+    if (!cells_.lanes_reduce() && rows < 256)
+      threads.push_back(static_cast<int>(rows * std::bit_floor<std::uint64_t>(256 / rows)));
+    return threads;
+  }
+
+  /// Keeps the search short: a long row that lies along the lanes takes a whole work-group.
+  bool is_promising(int threads, int team, int64_t row_cells) const {
+    const bool largest = threads % (2 * team) != 0 || team >= row_cells;
+    return largest || (cells_.lanes_reduce() ? row_cells <= int64_t{team} * 32 : threads / team <= 256);
+  }
+
+  /// Tries no split, as many parts as fill the device, as many as leave each few trips, and clusters.
+  void propose_splits(Candidates& candidates, Knobs knobs) const {
+    knobs["parts"] = knobs["exchange"] = knobs["route"] = 1;
+    const std::optional<Arrangement> whole = arrange(knobs);
+    if (!whole) return;
+    const int64_t steps = whole->reduced.steps();
+    const int64_t wave = int64_t{target_.processors} * target_.resident_threads / whole->threads();
+    std::vector<int> splits = {1};
+    for (const int64_t groups : {wave / 4, wave / 2, 2 * wave})
+      splits.push_back(static_cast<int>(std::min(groups / whole->kept.steps(), steps / 2)));
+    const bool may_wait = target_.cooperative && spreads();
+    for (const int64_t count :
+         {may_wait ? steps : 1, may_wait ? ceil_div(steps, 2) : 1, may_wait ? ceil_div(steps, 4) : 1,
+          int64_t{target_.max_cluster()}, int64_t{target_.max_cluster() / 2}, int64_t{target_.max_cluster() / 4}}) {
+      if (count <= std::min(steps, wave)) splits.push_back(static_cast<int>(count));
+    }
+    for (const int parts : candidates.values("parts", splits)) {
+      const bool in_cluster = parts > 1 && parts <= target_.max_cluster();
+      for (const int exchange :
+           candidates.values("exchange", {in_cluster ? 3 : 1, parts > 1 && may_wait && !in_cluster ? 2 : 0})) {
+        const bool may_hold = spreads() && steps > parts && (parts == 1 || exchange != 1);
+        for (const int route : candidates.values("route", {1, may_hold ? kThroughLocalMemory : 1})) {
+          knobs["parts"] = parts;
+          knobs["exchange"] = exchange;
+          knobs["route"] = route;
+          if (const auto arrangement = arrange(knobs)) candidates.add(knobs, cost(*arrangement));
+        }
+      }
+    }
+  }
+
+  int registers(const Arrangement& arrangement) const {
+    const int states = arrangement.kept.items() * arrangement.kept.lanes() * (spreads() ? 5 : 1);
+    return kWorkingRegisters +
+           (arrangement.points_in_trip() + states) * size_of(ir::computing_type(anchor_.lead().type->dtype)) / 4;
+  }
+
+  int64_t part_bytes(const Arrangement& arrangement) const {
+    int64_t bytes = 0;
+    for (const Touch* input : row_inputs(anchor_)) bytes += arrangement.points_in_group() * size_of(input->type->dtype);
+    return std::max<int64_t>(bytes, 1);
+  }
+
+  int64_t merging_bytes(const Arrangement& arrangement) const {
+    int64_t bytes = 0;
+    for (const Stage& stage : anchor_.stages) {
+      for (const ir::Reduce& reduce : stage.reductions)
+        bytes += arrangement.team().local_bytes(target_, arrangement.threads(), reduce, arrangement.kept.items(),
+                                                arrangement.kept.lanes());
+    }
+    // The parts of a row are merged by the same team, in local memory of their own.
+    return arrangement.parts > 1 ? 2 * bytes : bytes;
+  }
+
+  int resident_groups(const Arrangement& arrangement) const {
+    const int threads = arrangement.threads();
+    const int64_t allocated = round_up(registers(arrangement), 8) * round_up(threads, target_.subgroup_size);
+    const int64_t local = (arrangement.staged ? part_bytes(arrangement) : 0) + merging_bytes(arrangement) + 1024;
+    return static_cast<int>(std::min<int64_t>(
+        {kRegisterFile / allocated, target_.resident_threads / threads, target_.local_bytes / local, 16}));
+  }
+
+  /// Sizes a resident grid, so that rows that are read again stay in the cache. False if not even one row fits.
+  bool fit_grid(Arrangement& arrangement) const {
+    arrangement.rows_in_flight = int64_t{arrangement.resident_groups} * target_.processors / arrangement.parts;
+    if (!target_.cooperative || arrangement.rows_in_flight == 0) return false;
+    if (arrangement.trips().total() == 1 || arrangement.staged) return true;
+    const auto cached = static_cast<int64_t>(kCacheBytes * target_.processors) / part_bytes(arrangement);
+    arrangement.rows_in_flight = std::clamp<int64_t>(cached / arrangement.parts, 1, arrangement.rows_in_flight);
+    return true;
+  }
+
+  int64_t groups_at_once(const Arrangement& arrangement) const {
+    const bool is_grid = arrangement.exchange == Exchange::grid;
+    return is_grid ? std::min(arrangement.groups(), arrangement.rows_in_flight * arrangement.parts)
+                   : arrangement.groups();
+  }
+
+  /// How much longer than one read and one write it takes to go over rows once for each stage, and once more to store.
+  double passes_cost(const Arrangement& arrangement) const {
+    const auto stages = static_cast<double>(anchor_.stages.size());
+    const int resident = resident_groups(arrangement);
+    if (resident == 0 || registers(arrangement) > 200) return 4;
+    if (!is_one_kernel(arrangement)) return 1 + 0.6 * stages;
+    // While a work-group merges or waits, memory is busy only with what the others on its processor ask for.
+    const double bytes_on_chip = static_cast<double>(resident * part_bytes(arrangement));
+    const double waits =
+        arrangement.parts == 1
+            ? 0
+            : (arrangement.exchange == Exchange::grid ? 0.12 + static_cast<double>(arrangement.parts) / 1500 : 0.08) *
+                  stages;
+    const double once = (resident == 1 ? 1.2 : 1) + waits * std::clamp((128 << 10) / bytes_on_chip, 0.7, 3.0);
+    if (arrangement.trips().total() == 1) return once;
+    // Loops over local memory leave less in flight for each thread, and need more threads.
+    if (arrangement.staged)
+      return (once + 0.05 * stages * stages) * distance(std::min(resident * arrangement.threads(), 1024), 1024, 0.1);
+    const double in_flight =
+        static_cast<double>(std::min(groups_at_once(arrangement), int64_t{resident} * target_.processors));
+    const double overflow =
+        in_flight * static_cast<double>(part_bytes(arrangement)) / (kCacheBytes * target_.processors);
+    return once + stages * std::clamp(0.35 * overflow, 0.3, 0.5);
+  }
+
+  double cost(const Arrangement& arrangement) const {
+    const Tiling& kept = arrangement.kept;
+    const Tiling& reduced = arrangement.reduced;
+    const auto trips = static_cast<double>(arrangement.trips().total());
+    const auto parts = static_cast<double>(arrangement.parts);
+    const double points = arrangement.points_in_trip();
+    const double waste = static_cast<double>(arrangement.groups()) * arrangement.threads() * trips * reduced.repeats /
+                         static_cast<double>(kept.cells()) / static_cast<double>(reduced.cells());
+    const double run =
+        (arrangement.members_adjacent ? reduced.threads * reduced.lanes() : kept.threads * kept.lanes()) *
+        element_bytes();
+    const double shape = (1 + 0.3 * (waste - 1)) * (1 + std::pow((arrangement.members_adjacent ? 24 : 20) / run, 2)) *
+                         distance(arrangement.threads(), 128, 0.01) * distance(std::min(points, 64.0), 48, 0.02) *
+                         idleness(target_, static_cast<double>(groups_at_once(arrangement)), arrangement.threads(),
+                                  spreads() ? points * element_bytes() / 128 : 1);
+    // Each level of merging, and each state that is read back, is paid for by the points that a thread has.
+    const double read_back = (spreads() ? parts : 1.0) / reduced.threads;
+    const double merges = std::log2(reduced.threads) + (parts > 1 ? 2 + 2 * read_back + std::log2(parts) : 0);
+    const double merging =
+        1 + (cells_.kept_points() > 1 && spreads() ? 0.25 : 0.1) * merges * cells_.kept_points() / (points * trips);
+    return work_ * shape * merging * (spreads() ? passes_cost(arrangement) : 1);
+  }
+
+  const Target& target_;
+  const Anchor& anchor_;
+  Cells cells_;
+  double work_ = 1;  ///< For each point, by how many accesses the cell needs.
+};
+
+}  // namespace
+
+std::vector<Knobs> team_candidates_on_gpu(const Target& target, const Anchor& anchor, const Knobs& fixed) {
+  Candidates candidates(fixed, target);
+  const int natural = natural_vector_width(anchor.survey, target);
+  const bool reuses = anchor.spread_stores.empty();
+  for (const int vector_width : candidates.values("vector_width", {natural, natural / 2, reuses ? natural / 4 : 0})) {
+    int last_points = 0;
+    for (const int patch : candidates.values("patch", reuses ? std::vector{1, 4, 16} : std::vector{1})) {
+      const Options options(target, anchor, vector_width, patch);
+      if (std::exchange(last_points, options.points()) == options.points()) continue;
+      options.propose(candidates, {{"vector_width", vector_width}, {"patch", patch}});
+    }
+  }
+  return std::move(candidates).best_first();
+}
+
+Arrangement arrange_teams_on_gpu(const Target& target, const Anchor& anchor, const Knobs& knobs) {
+  return Options(target, anchor, knob(knobs, "vector_width"), knob(knobs, "patch")).arrange(knobs).value();
+}
+
+}  // namespace kiln::templates
