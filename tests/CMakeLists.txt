@@ -1,4 +1,6 @@
 find_package(doctest REQUIRED)
+# Tests spend their time in kiln, and g++ takes three times as long to optimize them.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-O0>)
 add_library(kiln_test_main STATIC main.cpp)
 target_link_libraries(kiln_test_main PUBLIC doctest::doctest)
 target_include_directories(kiln_test_main PUBLIC ${PROJECT_SOURCE_DIR})
