@@ -97,7 +97,7 @@ Evaluator::Arguments Evaluator::expand_subscripts(const syntax::Subscript& subsc
 Number Evaluator::read(const Tensor& tensor, const syntax::Subscript& subscript, const Span& span, Scope& scope) {
   if (const auto* absent = std::get_if<Number>(&tensor.contents)) return *absent;
   const Arguments positions = expand_subscripts(subscript, tensor, span, scope);
-  const Number unreachable{ir::cast(tensor.type, static_integer(0).expr)};
+  Number unreachable{ir::cast(tensor.type, static_integer(0).expr)};
   if (std::ranges::count(guards_, ir::boolean(false)) > 0) return unreachable;
 
   std::vector<ir::Index> indices;
