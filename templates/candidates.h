@@ -8,6 +8,9 @@
 
 namespace kiln::templates {
 
+/// A CPU's work is cut into about this many work-groups, whatever its cores, so that they do not change the result.
+inline constexpr std::int64_t kGroupsOnCpu = 64;
+
 /// Gathers a template's settings and sorts them by their estimated cost.
 class Candidates {
  public:

@@ -14,8 +14,6 @@ namespace kiln::templates {
 namespace {
 
 constexpr int kMostItems = 1024;
-/// A CPU's work is cut into about this many work-groups, whatever its cores, so that they do not change the result.
-constexpr int64_t kGroupsOnCpu = 64;
 constexpr int64_t kPointsOnCpu = 16384;
 constexpr int64_t kRowsOnCpu = 1024;
 

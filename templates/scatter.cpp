@@ -32,6 +32,8 @@ constexpr int64_t kFew = 16;
 constexpr int64_t kLongestChunk = 4096;
 /// Each share reads every key once more.
 constexpr int64_t kMostShares = 512;
+/// Of a row, for one thread.
+constexpr int64_t kVectorsOnCpu = 16;
 
 /// `bin == value`.
 struct Key {
@@ -167,7 +169,12 @@ class Bins {
     std::erase_if(batch, [&](const Axis& axis) { return scatter_.is_bin(axis.variable()); });
     const Variable& fastest = axes_.back().variable();
     const auto uses_fastest = [&](const Key& key) { return key.bin == fastest || key.value.uses(fastest); };
-    return tile_axes(batch, threads_, std::ranges::any_of(scatter_.keys, uses_fastest) ? 1 : vector_width_);
+    if (std::ranges::any_of(scatter_.keys, uses_fastest)) return tile_axes(batch, threads_, 1);
+    Tiling tiling = tile_axes(batch, threads_, vector_width_);
+    // A CPU fetches ahead only along a run of memory.
+    AxisTiling& row = tiling.axes.back();
+    if (!problem_.target.is_simt()) row.patch = static_cast<int>(std::min(row.cells(), kVectorsOnCpu));
+    return tiling;
   }
 
   int64_t count_chunks() const {
@@ -192,7 +199,7 @@ class Bins {
         const Value is_owner = emitter.apply(Operator::equal, {owner, emitter.cast(DType::u64, emitter.index(share))});
         is_ours = emitter.apply(Operator::bit_and, {is_ours, is_owner});
       }
-      candidate = {candidate.points.with(bin, {inside}),
+      candidate = {candidate.points.with(bin, Tile(term.points().items(), inside)),
                    emitter.apply(Operator::bit_and, {candidate.is_ours, is_ours})};
     }
     return candidate;
@@ -200,9 +207,12 @@ class Bins {
 
   void add(const Candidate& candidate, const Index& chunk) const {
     Evaluator term(candidate.points);
-    const State fresh = terms_of(term, scatter_.terms, {})[0];
-    const State so_far = copies_.read(term, chunk, /*to_rewrite=*/true)[0][0];
-    copies_.write(term, {{Reducer(term.emitter(), scatter_.terms).merge({{so_far, fresh}})}}, chunk, {});
+    const std::vector<State> fresh = terms_of(term, scatter_.terms, {});
+    States states = copies_.read(term, chunk, /*to_rewrite=*/true);
+    for (std::size_t item = 0; item < fresh.size(); ++item) {
+      states[0][item] = Reducer(term.emitter(), scatter_.terms).merge({{states[0][item], fresh[item]}});
+    }
+    copies_.write(term, states, chunk, {});
   }
 
   const Problem& problem_;

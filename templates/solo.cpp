@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "templates/candidates.h"
+
 namespace kiln::templates {
 
 std::vector<ir::Expr> outermost_reductions(const ir::Group& group) {
@@ -56,7 +58,7 @@ void define_result(Evaluator& evaluator, const ir::Expr& reduction, const std::v
 }
 
 int64_t busy_threads(const Target& target) {
-  return int64_t{target.processors} * (target.is_simt() ? target.resident_threads / 2 : 4);
+  return target.is_simt() ? int64_t{target.processors} * target.resident_threads / 2 : kGroupsOnCpu;
 }
 
 }  // namespace kiln::templates
