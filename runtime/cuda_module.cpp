@@ -56,7 +56,8 @@ Module::Function Module::prepare(const Launch& launch, int processors) const {
     function.attributes.push_back({.id = kLaunchCooperative, .value = {1}});
   }
   if (grid.cluster > 1) function.attributes.push_back({.id = kLaunchClusterSize, .value = {grid.cluster, 1, 1}});
-  ensure(groups <= std::numeric_limits<int>::max(), "a launch has more work-groups than CUDA allows");
+  if (groups > std::numeric_limits<int>::max())
+    refuse("the tensors are too large: {} needs {} work-groups, which CUDA cannot launch", launch.kernel, groups);
   function.config = {.grid = {static_cast<unsigned>(groups), 1, 1},
                      .block = {static_cast<unsigned>(grid.threads), 1, 1},
                      .shared_bytes = static_cast<unsigned>(shared_bytes)};

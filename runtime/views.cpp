@@ -64,13 +64,18 @@ TensorView TensorView::from_dlpack(const void* dl_tensor) {
   const auto& tensor = *static_cast<const DLTensor*>(dl_tensor);
   const DeviceKind kind = kind_of(tensor.device.device_type);
   const auto rank = static_cast<std::size_t>(tensor.ndim);
-  return {MemoryView{.kind = kind,
-                     .handle = tensor.data,
-                     .offset = static_cast<std::int64_t>(tensor.byte_offset),
-                     .device = tensor.device.device_type == kDLCUDA ? tensor.device.device_id : -1},
-          dtype_of(tensor.dtype),
-          {tensor.shape, rank},
-          {tensor.strides, tensor.strides != nullptr ? rank : 0}};
+  TensorView view{MemoryView{.kind = kind,
+                             .handle = tensor.data,
+                             .offset = static_cast<std::int64_t>(tensor.byte_offset),
+                             .device = tensor.device.device_type == kDLCUDA ? tensor.device.device_id : -1},
+                  dtype_of(tensor.dtype),
+                  {tensor.shape, rank},
+                  {tensor.strides, tensor.strides != nullptr ? rank : 0}};
+  // CuPy divides a negative stride by the element's size as if it were unsigned. In bytes it is right again.
+  const int size = size_of(view.dtype_);
+  for (std::int64_t& stride : std::span(view.strides_).first(rank))
+    stride = static_cast<std::int64_t>(static_cast<std::uint64_t>(stride) * size) / size;
+  return view;
 }
 
 TensorType TensorView::type() const {

@@ -148,7 +148,7 @@ class Options {
         std::ranges::any_of(kept.axes, [](const AxisTiling& tiled) { return static_cast<bool>(tiled.skew); });
     if (skewed) per_term += is_map() ? 4 : 3;  // Every lane has tests of its own.
     const bool shares_divisions = kept.run > 0 || arrangement.staged;
-    const double divisions = static_cast<double>(kept.axes.size()) - 1;
+    const double divisions = std::max(static_cast<double>(kept.axes.size()) - 1, 0.0);
     const double issue =
         (terms * per_term + divisions * kInstructionsPerDivision / held / (shares_divisions ? kept.repeats : 1)) *
         waste;

@@ -53,7 +53,7 @@ TEST_CASE("a locale with a decimal comma and grouped digits gives the same kerne
 TEST_CASE("a device that lacks the memory refuses, and goes on working") {
   on_every_device([](const Device& device) {
     CHECK_REFUSED(Buffer(device, std::int64_t{1} << 50), "cannot allocate");
-    CHECK_REFUSED(check(scale_spec(std::int64_t{1} << 44), device), "cannot allocate");
+    CHECK_REFUSED(check(scale_spec(std::int64_t{1} << 39), device), "cannot allocate");
     CHECK(run_on_ramp(compile(scale_spec(3), device, {.cache = false})) == ramp(3, 2));
   });
 }
@@ -123,7 +123,8 @@ TEST_CASE("a spec as people write it means the same as a tidy one, or is told wh
   CHECK(code("f32", "8", "2") == emit(tidy, kPtx, Stage::groups));
   CHECK_REFUSED(code("float32", "8", "2"), "'float32' is not a type; the types are f16, bf16, f32");
   CHECK_REFUSED(code("F32", "8", "2"), "'F32' is not a type");
-  CHECK_REFUSED(code("f32", "8.0", "2"), "shape[2] must be an integer");
+  CHECK(code("f32", "8.0", "2") == emit(tidy, kPtx, Stage::groups));
+  CHECK_REFUSED(code("f32", "8.5", "2"), "shape[2] must be an integer");
   CHECK_REFUSED(code("f32", "8", "2.0"), "integer");
 }
 

@@ -20,7 +20,8 @@ std::string describe(const Schedule& schedule) {
 }
 
 void check_accuracy(const Spec& spec, const Device& device) {
-  for (const Accuracy& accuracy : check(spec, device)) CHECK_MESSAGE(accuracy.passed(), accuracy.output, " is off by ", accuracy.error);
+  for (const Accuracy& accuracy : check(spec, device))
+    CHECK_MESSAGE(accuracy.passed(), accuracy.output, " is off by ", accuracy.error);
 }
 
 /// The program is one group, whose default on a GPU is `expected`. Checks that schedule, and others from all over the
@@ -53,14 +54,18 @@ TEST_CASE("a map reads reversed and stepped views, and leaves the gaps of its ou
 
 TEST_CASE("a map transposes in registers and in local memory") {
   for (const std::string knobs : {R"("route": 1, "patch": 4)", R"("route": 2, "patch": 1, "tile": 8)"}) {
-    check_schedules("map", R"("source": "def f(a: T[B, M, N], b: T[B, N, M]) -> (y: T[B, M, N]) { y[k, i, j] = a[k, i, j] - b[k, j, i] }",
+    check_schedules(
+        "map",
+        R"("source": "def f(a: T[B, M, N], b: T[B, N, M]) -> (y: T[B, M, N]) { y[k, i, j] = a[k, i, j] - b[k, j, i] }",
         "tensors": {"a": {"dtype": "f32", "shape": [2, 67, 44]}, "b": {"dtype": "f32", "shape": [2, 44, 67]}},
-        "schedule": {)" + knobs + "}");
+        "schedule": {)" +
+            knobs + "}");
   }
 }
 
 TEST_CASE("a map separates interleaved channels") {
-  check_schedules("map", R"("source": "def f(x: u8[H, W, C]) -> (y: f32[C, H, W]) { y[c, h, w] = x[h, w, c] / 255 + c }",
+  check_schedules("map",
+                  R"("source": "def f(x: u8[H, W, C]) -> (y: f32[C, H, W]) { y[c, h, w] = x[h, w, c] / 255 + c }",
       "tensors": {"x": {"dtype": "u8", "shape": [21, 36, 3]}})");
 }
 
@@ -74,8 +79,15 @@ TEST_CASE("a map gathers by subscripts that are data") {
       "tensors": {"t": {"dtype": "f32", "shape": [9]}, "ids": {"dtype": "i32", "shape": [203]}})");
 }
 
+TEST_CASE("a map can have a single point") {
+  check_schedules(
+      "map",
+      R"("source": "def f(x: T[]) -> (y: T[]) { y[] = x[] + 1 }", "tensors": {"x": {"dtype": "f32", "shape": []}})");
+}
+
 TEST_CASE("a window covers all the phases of a deconvolution") {
-  check_schedules("window", R"("op": "deconv", "params": {"stride": [3, 2], "pad": 1, "groups": 4, "act": "relu"}, "tensors": {
+  check_schedules("window",
+                  R"("op": "deconv", "params": {"stride": [3, 2], "pad": 1, "groups": 4, "act": "relu"}, "tensors": {
       "x": {"dtype": "f32", "shape": [2, 4, 9, 12]}, "w": {"dtype": "f32", "shape": [4, 1, 4, 3]},
       "bias": {"dtype": "f32", "shape": [4]}})");
 }
@@ -96,12 +108,15 @@ TEST_CASE("a reduction over a whole tensor finds the first best position") {
 }
 
 TEST_CASE("a reduction over a middle axis counts only the terms that pass") {
-  check_schedules("reduce", R"("source": "def f(x: T[A, M, N]) -> (y: T[A, N]) { y[a, n] = var(m where x[a, m, n] > 0: x[a, m, n]) }",
+  check_schedules(
+      "reduce",
+      R"("source": "def f(x: T[A, M, N]) -> (y: T[A, N]) { y[a, n] = var(m where x[a, m, n] > 0: x[a, m, n]) }",
       "tensors": {"x": {"dtype": "f32", "shape": [3, 500, 7]}})");
 }
 
 TEST_CASE("a depthwise weight gradient holds all its taps") {
-  check_schedules("reduce", R"("op": "conv_weight_grad", "params": {"filter": [3, 3], "pad": 1, "groups": 5}, "tensors": {
+  check_schedules("reduce",
+                  R"("op": "conv_weight_grad", "params": {"filter": [3, 3], "pad": 1, "groups": 5}, "tensors": {
       "x": {"dtype": "f32", "shape": [4, 5, 12, 20]}, "dy": {"dtype": "f32", "shape": [4, 5, 12, 20]}})");
 }
 
@@ -122,7 +137,9 @@ TEST_CASE("rows with two stages are split among work-groups, in place") {
 }
 
 TEST_CASE("the map template runs a group of rows too") {
-  check_schedules("map", R"("op": "softmax", "schedule": {"template": "map"}, "tensors": {"x": {"dtype": "f32", "shape": [6, 37]}})");
+  check_schedules(
+      "map",
+      R"("op": "softmax", "schedule": {"template": "map"}, "tensors": {"x": {"dtype": "f32", "shape": [6, 37]}})");
 }
 
 TEST_CASE("impossible knobs are refused") {
