@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <charconv>
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
@@ -15,6 +16,7 @@
 #include "runtime/scratch_pool.h"
 #include "support/arithmetic.h"
 #include "support/error.h"
+#include "support/files.h"
 
 namespace kiln::runtime {
 namespace {
@@ -22,6 +24,17 @@ namespace {
 /// Below both of these, waking other threads costs more than it saves.
 constexpr std::int64_t kSmallBytes = std::int64_t{1} << 19;
 constexpr std::chrono::microseconds kSmallTime{20};
+
+/// What KILN_THREADS asks for. Without it, launches use the threads of their caller's arena.
+std::optional<int> thread_limit() {
+  const std::string text = environment("KILN_THREADS");
+  if (text.empty()) return std::nullopt;
+  int threads = 0;
+  const char* const end = text.data() + text.size();
+  if (std::from_chars(text.data(), end, threads).ptr != end || threads < 1)
+    refuse("KILN_THREADS must be a positive whole number, not '{}'", text);
+  return std::min(threads, tbb::info::default_concurrency());
+}
 
 class HostExecutable final : public Executable {
  public:
@@ -65,11 +78,15 @@ class HostExecutable final : public Executable {
       const auto elapsed = std::chrono::steady_clock::now() - start;
       if (elapsed * (groups - done) < kSmallTime * done) return entry(arguments, done, groups);
     }
-    // Isolated, so that a caller that is itself a task takes up no other task of its own while it waits.
-    tbb::this_task_arena::isolate([&] {
+    const auto share_out = [&] {
       tbb::parallel_for(tbb::blocked_range<std::int64_t>(done, groups),
                         [&](const auto& range) { entry(arguments, range.begin(), range.end()); });
-    });
+    };
+    static const std::optional<int> limit = thread_limit();
+    // Isolated, so that a caller that is itself a task takes up no other task of its own while it waits.
+    if (!limit) return tbb::this_task_arena::isolate(share_out);
+    static tbb::task_arena limited(*limit);
+    limited.execute(share_out);
   }
 
   const Plan& plan_;
@@ -83,7 +100,7 @@ class HostDriver final : public Driver {
   HostDriver() {
     info_ = host_devices().devices.front();
     target_ = host_target();
-    target_.processors = info_.processors;
+    target_.processors = thread_limit().value_or(info_.processors);
   }
 
   std::unique_ptr<Executable> load(const Plan& plan) override { return std::make_unique<HostExecutable>(plan); }

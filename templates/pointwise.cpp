@@ -45,8 +45,8 @@ std::optional<Arrangement> arrange_on_cpu(const Anchor& anchor, Cells cells, con
   if (const int tile = knob(knobs, "tile"); tile > 1 && across) {
     AxisTiling& output = kept.axes.back();
     AxisTiling& input = kept.axes[*across];
-    output.neighbours = evenly(output.cells(), tile);
     input.neighbours = evenly(input.cells(), ceil_div(steps, tile));
+    output.neighbours = evenly(output.cells(), std::max<int64_t>(tile, steps / input.neighbours));
     arrangement.steps = output.neighbours * input.neighbours;
     arrangement.streamed = false;
     arrangement.prefetches = true;

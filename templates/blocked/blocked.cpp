@@ -102,7 +102,8 @@ Steps lower(const Problem& problem, const Knobs& knobs, Memory& memory) {
                     [&](AxisId axis) { return std::pair(pairing.gemm.axes[axis].output_stride, axis); });
   const contraction::SplitSum halves(problem, pairing.gemm, fastest_first, split, memory);
   Steps steps = product_steps({halves.program, halves.first, problem.target}, pairing, blocking, split, memory);
-  std::ranges::move(default_steps({halves.program, halves.second, problem.target}, {}, memory), std::back_inserter(steps));
+  std::ranges::move(default_steps({halves.program, halves.second, problem.target}, {}, memory),
+                    std::back_inserter(steps));
   return steps;
 }
 

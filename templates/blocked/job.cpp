@@ -156,9 +156,20 @@ class Job {
     return emitter_.branch(open, go_on, [&] { return sums; });
   }
 
+  /// Whether a row's next element is known to be another row's. Unrolled steps would then share those elements, in
+  /// registers that the sums need.
+  bool rows_overlap_along(AxisId axis) const {
+    const ir::Variable& offset = tile_.offset(axis);
+    return std::ranges::any_of(lefts_, [&](const Index& place) {
+      return std::ranges::count(lefts_, place.substitute({{offset, offset + 1}})) > 0;
+    });
+  }
+
   Values loop(std::size_t level, const Substitution& counters, const Values& initial) {
     const ir::Variable& offset = tile_.offset(blocking_.depth[level]);
-    const int64_t unrolled = level + 1 == blocking_.depth.size() ? unrolling(offset.extent()) : 1;
+    const int64_t unrolled = level + 1 == blocking_.depth.size() && !rows_overlap_along(blocking_.depth[level])
+                                 ? unrolling(offset.extent())
+                                 : 1;
     return emitter_.repeat(offset.name(), offset.extent() / unrolled, initial, [&](const Index& trip, Values sums) {
       for (const Value sum : sums) emitter_.named("sum", sum);
       for (int64_t step = 0; step < unrolled; ++step)

@@ -80,6 +80,12 @@ TEST_CASE("a row of exponentials is computed once") {
   check_default("rows", operation("softmax", {}, {{"x", "f32[3,203]"}}), "terms[203]", {"cpu", "opencl"});
 }
 
+TEST_CASE("the moments of rows that lie side by side count only the terms that pass") {
+  Spec spec = operation("", {}, {{"x", "f32[3,500,7]"}});
+  spec.source = "def f(x: T[A, M, N]) -> (y: T[A, N]) { y[a, n] = var(m where x[a, m, n] > 0: x[a, m, n]) }";
+  check_default("reduce", spec);
+}
+
 TEST_CASE("a transposition stays in registers") {
   Spec spec = operation("activation", {{"act", "negative"}}, {{"x", "f32[45,70]"}});
   spec.tensors["x"].order = {1, 0};
