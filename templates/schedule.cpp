@@ -43,7 +43,9 @@ std::vector<Schedule> candidate_schedules(const Problem& problem, const Schedule
   std::vector<Schedule> schedules;
   for (const Template* one : kTemplates) {
     const bool is_needless_fallback = one == &kMap && !schedules.empty();
-    if (wanted != nullptr ? one != wanted : is_needless_fallback || !one->matches(problem)) continue;
+    // Emulated tensor cores take a driver many seconds to compile, so they run only when they are asked for.
+    const bool is_emulated = one == &kContraction && problem.target.backend == Backend::opencl;
+    if (wanted != nullptr ? one != wanted : is_needless_fallback || is_emulated || !one->matches(problem)) continue;
     for (Knobs& knobs : one->candidates(problem, request.knobs))
       schedules.push_back({std::string(one->name), std::move(knobs)});
   }
