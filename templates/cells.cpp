@@ -21,7 +21,7 @@ constexpr int64_t kMostTaps = 11;
 constexpr int64_t kTinyExtent = 7;
 /// Bounds the size of the code, and so the time to compile it.
 constexpr int kMostPointsOnGpu = 1536;
-constexpr int kMostItems = 512;
+constexpr int kMostItemsInCell = 512;
 constexpr int kMostItemsOnCpu = 224;
 /// A skew gives every row two edges, which a CPU must have enough cells between to pay for.
 constexpr int64_t kShortestSkewedOnCpu = 256;
@@ -100,7 +100,7 @@ bool Cells::fits() const {
     const int registers = target_.register_bytes / target_.vector_bytes;
     return points() <= kMostItemsOnCpu * lanes && Tiling{kept_}.items() <= registers * 3 / 4;
   }
-  return points() <= std::min(kMostItems * lanes, kMostPointsOnGpu) &&
+  return points() <= std::min(kMostItemsInCell * lanes, kMostPointsOnGpu) &&
          kept_points() * size_of(DType::f32) <= std::max(target_.register_bytes / 2, 256);
 }
 

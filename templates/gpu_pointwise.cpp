@@ -3,15 +3,14 @@
 #include <numeric>
 #include <utility>
 
+#include "templates/arranger.h"
 #include "templates/candidates.h"
 #include "templates/cells.h"
-#include "templates/gpu.h"
 #include "templates/staging.h"
 
 namespace kiln::templates {
 namespace {
 
-constexpr int kMostItems = 1024;
 constexpr int kSubgroup = 32;
 constexpr double kLineBytes = 128;
 /// What a processor can issue in the time that memory takes for one byte.
@@ -193,9 +192,7 @@ class Options {
   std::optional<std::size_t> across_;
 };
 
-}  // namespace
-
-std::vector<Knobs> pointwise_candidates_on_gpu(const Target& target, const Anchor& anchor, const Knobs& fixed) {
+std::vector<Knobs> search(const Target& target, const Anchor& anchor, const Knobs& fixed) {
   Candidates candidates(fixed, target);
   const int natural = natural_vector_width(anchor.survey, target);
   for (const int vector_width : candidates.values("vector_width", {natural, natural / 2, 1})) {
@@ -210,8 +207,12 @@ std::vector<Knobs> pointwise_candidates_on_gpu(const Target& target, const Ancho
   return std::move(candidates).best_first();
 }
 
-Arrangement arrange_pointwise_on_gpu(const Target& target, const Anchor& anchor, const Knobs& knobs) {
+Arrangement arrange_as_set(const Target& target, const Anchor& anchor, const Knobs& knobs) {
   return Options(target, anchor, knob(knobs, "vector_width"), knob(knobs, "patch")).arrange(knobs).value();
 }
+
+}  // namespace
+
+const Arranger kGpuPointwise = {search, arrange_as_set};
 
 }  // namespace kiln::templates

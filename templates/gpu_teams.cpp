@@ -3,14 +3,13 @@
 #include <cmath>
 #include <utility>
 
+#include "templates/arranger.h"
 #include "templates/candidates.h"
 #include "templates/cells.h"
-#include "templates/gpu.h"
 
 namespace kiln::templates {
 namespace {
 
-constexpr int kMostItems = 1024;
 /// A processor's 32-bit registers, and those that a thread needs besides its points.
 constexpr int kRegisterFile = 65536;
 constexpr int kWorkingRegisters = 28;
@@ -231,9 +230,7 @@ class Options {
   double work_ = 1;  ///< For each point, by how many accesses the cell needs.
 };
 
-}  // namespace
-
-std::vector<Knobs> team_candidates_on_gpu(const Target& target, const Anchor& anchor, const Knobs& fixed) {
+std::vector<Knobs> search(const Target& target, const Anchor& anchor, const Knobs& fixed) {
   Candidates candidates(fixed, target);
   const int natural = natural_vector_width(anchor.survey, target);
   const bool reuses = anchor.spread_stores.empty();
@@ -248,8 +245,12 @@ std::vector<Knobs> team_candidates_on_gpu(const Target& target, const Anchor& an
   return std::move(candidates).best_first();
 }
 
-Arrangement arrange_teams_on_gpu(const Target& target, const Anchor& anchor, const Knobs& knobs) {
+Arrangement arrange_as_set(const Target& target, const Anchor& anchor, const Knobs& knobs) {
   return Options(target, anchor, knob(knobs, "vector_width"), knob(knobs, "patch")).arrange(knobs).value();
 }
+
+}  // namespace
+
+const Arranger kGpuTeams = {search, arrange_as_set};
 
 }  // namespace kiln::templates

@@ -1,24 +1,18 @@
-// The reduce and rows templates, in which a team of threads shares each row.
-
 #include <algorithm>
 #include <utility>
 
-#include "templates/arrangement.h"
+#include "templates/arranger.h"
 #include "templates/candidates.h"
 #include "templates/cells.h"
-#include "templates/gpu.h"
 #include "templates/reducer.h"
-#include "templates/templates.h"
 
 namespace kiln::templates {
 namespace {
 
-constexpr int kMostItems = 1024;
-constexpr int64_t kPointsOnCpu = 16384;
 constexpr int64_t kRowsOnCpu = 1024;
 
-Cells make_cells(const Problem& problem, const Anchor& anchor, int vector_width, int patch) {
-  Cells cells(anchor, problem.target, anchor.lead(), vector_width, true);
+Cells make_cells(const Target& target, const Anchor& anchor, int vector_width, int patch) {
+  Cells cells(anchor, target, anchor.lead(), vector_width, true);
   cells.grow(patch);
   cells.align();
   return cells;
@@ -37,7 +31,7 @@ int64_t neighbouring_cells(const Anchor& anchor, const Cells& cells) {
 /// A CPU's thread takes whole rows or parts in a loop, and `items` lengthens its cells. Rows that lie side by side are
 /// taken as many at once as have states that fit in registers, and a work-group goes on to their neighbours, so that it
 /// uses all the memory that it draws into its cache.
-std::optional<Arrangement> arrange_on_cpu(const Anchor& anchor, Cells cells, const Knobs& knobs) {
+std::optional<Arrangement> arrange(const Anchor& anchor, Cells cells, const Knobs& knobs) {
   const int items = knob(knobs, "items");
   int fields = 0;
   for (const ir::Reduce& reduce : anchor.stages.front().reductions)
@@ -64,7 +58,7 @@ std::optional<Arrangement> arrange_on_cpu(const Anchor& anchor, Cells cells, con
 
 /// Rows that are read twice stay whole, if there are enough of them, so that the second reading finds them in the
 /// cache.
-int parts_on_cpu(const Anchor& anchor, const Cells& cells, const Arrangement& whole) {
+int proposed_parts(const Anchor& anchor, const Cells& cells, const Arrangement& whole) {
   constexpr int64_t kEnoughRows = 16;
   constexpr int64_t kPointsInCache = 65536;
   const int64_t points = whole.reduced.cells() * cells.points() * whole.steps;
@@ -76,23 +70,21 @@ int parts_on_cpu(const Anchor& anchor, const Cells& cells, const Arrangement& wh
 }
 
 /// A short row is taken whole, which leaves its masks constant.
-int items_on_cpu(const Cells& cells) {
+int proposed_items(const Cells& cells) {
   const int items = std::max(64 / cells.points(), 1);
   if (!cells.lanes_reduce()) return items;
   const int64_t row = cells.reduced().back().cells();
   return row <= 8 && row * cells.points() <= 1024 ? std::max(items, static_cast<int>(row)) : items;
 }
 
-std::vector<Knobs> search(const Problem& problem, const Knobs& fixed) {
-  const Anchor anchor = find_anchor(problem).value();
-  if (problem.target.is_simt()) return team_candidates_on_gpu(problem.target, anchor, fixed);
-  Candidates candidates(fixed, problem.target);
-  const int natural = natural_vector_width(anchor.survey, problem.target);
+std::vector<Knobs> search(const Target& target, const Anchor& anchor, const Knobs& fixed) {
+  Candidates candidates(fixed, target);
+  const int natural = natural_vector_width(anchor.survey, target);
   const bool reuses = anchor.spread_stores.empty();
   for (const int vector_width : candidates.values("vector_width", {natural, natural / 2, reuses ? natural / 4 : 0})) {
     int last_points = 0;
     for (const int patch : candidates.values("patch", reuses ? std::vector{1, 4, 16} : std::vector{1})) {
-      const Cells cells = make_cells(problem, anchor, vector_width, patch);
+      const Cells cells = make_cells(target, anchor, vector_width, patch);
       if (std::exchange(last_points, cells.points()) == cells.points()) continue;
       Knobs knobs{{"vector_width", vector_width},
                   {"threads", 1},
@@ -101,33 +93,22 @@ std::vector<Knobs> search(const Problem& problem, const Knobs& fixed) {
                   {"parts", 1},
                   {"exchange", 1},
                   {"route", 1}};
-      knobs["items"] = candidates.values("items", {items_on_cpu(cells)}).front();
-      const std::optional<Arrangement> whole = arrange_on_cpu(anchor, cells, knobs);
+      knobs["items"] = candidates.values("items", {proposed_items(cells)}).front();
+      const std::optional<Arrangement> whole = arrange(anchor, cells, knobs);
       if (!whole) continue;
-      knobs["parts"] = candidates.values("parts", {parts_on_cpu(anchor, cells, *whole)}).front();
+      knobs["parts"] = candidates.values("parts", {proposed_parts(anchor, cells, *whole)}).front();
       candidates.add(knobs, (1.0 / vector_width + cells.accesses()) * cells.padding());
     }
   }
   return std::move(candidates).best_first();
 }
 
-Steps lower_rows(const Problem& problem, const Knobs& knobs, Memory& memory) {
-  const Anchor anchor = find_anchor(problem).value();
-  if (problem.target.is_simt())
-    return lower(problem, anchor, arrange_teams_on_gpu(problem.target, anchor, knobs), memory);
-  const Cells cells = make_cells(problem, anchor, knob(knobs, "vector_width"), knob(knobs, "patch"));
-  return lower(problem, anchor, arrange_on_cpu(anchor, cells, knobs).value(), memory);
-}
-
-bool has_anchor(const Problem& problem, bool spread) {
-  const std::optional<Anchor> anchor = find_anchor(problem);
-  return anchor && anchor->spread_stores.empty() != spread;
+Arrangement arrange_as_set(const Target& target, const Anchor& anchor, const Knobs& knobs) {
+  return arrange(anchor, make_cells(target, anchor, knob(knobs, "vector_width"), knob(knobs, "patch")), knobs).value();
 }
 
 }  // namespace
 
-const Template kReduce = {"reduce", [](const Problem& problem) { return has_anchor(problem, false); }, search,
-                          lower_rows};
-const Template kRows = {"rows", [](const Problem& problem) { return has_anchor(problem, true); }, search, lower_rows};
+const Arranger kCpuTeams = {search, arrange_as_set};
 
 }  // namespace kiln::templates

@@ -1,0 +1,73 @@
+// The map, window, reduce and rows templates: which groups each takes, and who arranges them.
+
+#include <algorithm>
+
+#include "templates/arranger.h"
+#include "templates/templates.h"
+
+namespace kiln::templates {
+namespace {
+
+/// A row that is overwritten must be read whole first, which threads that each go their own way cannot ensure.
+bool matches_map(const Problem& problem) {
+  const auto overwrites = [&](const ir::Store& store) {
+    return problem.program.tensors[store.tensor].same_as.has_value();
+  };
+  if (std::ranges::none_of(problem.group.stores, overwrites)) return true;
+  const std::optional<Anchor> anchor = find_anchor(problem);
+  return !anchor || anchor->spread_stores.empty();
+}
+
+/// There must be outputs enough for the device, and the reduction must be short, or read memory across its length, or
+/// read data that neighbouring outputs need too.
+bool matches_window(const Problem& problem) {
+  const std::optional<Anchor> anchor = find_anchor(problem);
+  if (!anchor || !anchor->spread_stores.empty()) return false;
+  const auto points = [](const std::vector<ir::Variable>& variables) {
+    double product = 1;
+    for (const ir::Variable& variable : variables) product *= static_cast<double>(variable.extent());
+    return product;
+  };
+  const double outputs = points(anchor->kept);
+  const double terms = points(anchor->reduced);
+  if (terms <= 16) return true;
+  const Touch& largest = anchor->survey.touches().front();
+  const bool reused = largest.bytes / size_of(largest.type->dtype) * 2 <= outputs * terms;
+  const double enough = problem.target.is_simt() ? 256.0 * problem.target.processors : 16384;
+  return reused && outputs >= std::min(enough, terms);
+}
+
+template <bool kSpreads>
+bool matches_teams(const Problem& problem) {
+  const std::optional<Anchor> anchor = find_anchor(problem);
+  return anchor && anchor->spread_stores.empty() != kSpreads;
+}
+
+Anchor reducing_anchor(const Problem& problem) { return find_anchor(problem).value(); }
+
+template <Anchor (*kAnchorOf)(const Problem&), const Arranger& kOnCpu, const Arranger& kOnGpu>
+constexpr Template arranged(std::string_view name, bool (*matches)(const Problem&)) {
+  return {
+      .name = name,
+      .matches = matches,
+      .candidates =
+          [](const Problem& problem, const Knobs& fixed) {
+            return (problem.target.is_simt() ? kOnGpu : kOnCpu).candidates(problem.target, kAnchorOf(problem), fixed);
+          },
+      .lower =
+          [](const Problem& problem, const Knobs& knobs, Memory& memory) {
+            const Anchor anchor = kAnchorOf(problem);
+            const Arranger& arranger = problem.target.is_simt() ? kOnGpu : kOnCpu;
+            return lower(problem, anchor, arranger.arrange(problem.target, anchor, knobs), memory);
+          },
+  };
+}
+
+}  // namespace
+
+const Template kMap = arranged<pointwise_anchor, kCpuPointwise, kGpuPointwise>("map", matches_map);
+const Template kWindow = arranged<reducing_anchor, kCpuPointwise, kGpuPointwise>("window", matches_window);
+const Template kReduce = arranged<reducing_anchor, kCpuTeams, kGpuTeams>("reduce", matches_teams<false>);
+const Template kRows = arranged<reducing_anchor, kCpuTeams, kGpuTeams>("rows", matches_teams<true>);
+
+}  // namespace kiln::templates
