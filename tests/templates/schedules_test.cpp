@@ -108,11 +108,10 @@ TEST_CASE("a reduction over a whole tensor finds the first best position") {
 }
 
 TEST_CASE("a reduction over a middle axis counts only the terms that pass") {
-  // PoCL takes minutes to compile the merge of a large team's moments.
   check_schedules(
       "reduce",
       R"("source": "def f(x: T[A, M, N]) -> (y: T[A, N]) { y[a, n] = var(m where x[a, m, n] > 0: x[a, m, n]) }",
-      "tensors": {"x": {"dtype": "f32", "shape": [3, 500, 7]}}, "schedule": {"team": 2, "vector_width": 1})");
+      "tensors": {"x": {"dtype": "f32", "shape": [3, 500, 7]}})");
 }
 
 TEST_CASE("a depthwise weight gradient holds all its taps") {
