@@ -31,7 +31,7 @@ std::string outline(const ir::FusedProgram& result) {
   return fmt::to_string(fmt::join(groups, " | "));
 }
 
-std::string outline(const std::string& source, const Inputs& inputs, const Params& params = {}) {
+std::string outline(const std::string& source, const Inputs& inputs, const language::testing::Params& params = {}) {
   return outline(fused(request(source, inputs, params)));
 }
 

@@ -11,7 +11,7 @@ namespace {
 using namespace language::testing;
 
 /// The last statement, once solved. The values must not have changed.
-std::string solved(const std::string& source, const Inputs& inputs, const Params& params = {}) {
+std::string solved(const std::string& source, const Inputs& inputs, const language::testing::Params& params = {}) {
   const ir::Program program = language::bind(request(source, inputs, params));
   const ir::Program result = solve_constraints(program);
   CHECK(interpret(result, inputs) == interpret(program, inputs));

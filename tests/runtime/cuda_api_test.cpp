@@ -9,6 +9,9 @@
 #include <type_traits>
 #include <vector>
 
+// The header no longer declares this version, which every driver exports.
+std::remove_pointer_t<PFN_cuStreamGetCaptureInfo_v11030> cuStreamGetCaptureInfo_v2;
+
 namespace kiln::runtime::cuda {
 namespace {
 
@@ -26,9 +29,6 @@ template <class Result, class... Parameters>
 std::vector<int> convention(Result (*)(Parameters...)) {
   return {passing<Result>(), passing<Parameters>()...};
 }
-
-// The header no longer declares this version, which every driver exports.
-[[maybe_unused]] std::remove_pointer_t<PFN_cuStreamGetCaptureInfo_v11030> cuStreamGetCaptureInfo_v2;
 
 TEST_CASE("the CUDA functions are declared as in cuda.h"){
 #define KILN_COMPARE(name, suffix, parameters) \
