@@ -56,7 +56,9 @@ void Bindings::define_pure(kir::Value value, Expression expression) {
 void Bindings::define(kir::Value value, const Expression& expression, std::string_view hint) {
   const std::string& own = kernel_.values[value.id].name;
   std::string name = names_.fresh(own.empty() ? hint : own);
-  out_.line(fmt::format("const {} {} = {};", type_name(expression.type), name, expression.text));
+  // Clang follows both sides of a constant's selection through other constants, in time exponential in their number.
+  const char* qualifier = expression.precedence == Precedence::conditional ? "" : "const ";
+  out_.line(fmt::format("{}{} {} = {};", qualifier, type_name(expression.type), name, expression.text));
   alias(value, {std::move(name), expression.type});
 }
 

@@ -155,7 +155,7 @@ class Options {
     // A large cell leaves room for few threads, which matters where they mostly wait for memory.
     memory *= (is_map() ? traffic_cost(arrangement) * (1 + held / 1024) : 1 + held / 128) * (aligned_ ? 1 : 1.5) *
               (skewed ? 1.03 : 1);
-    return std::cbrt(std::pow(memory, 3) + std::pow(issue, 3)) * (1 + 0.1 * (waste - 1)) *
+    return std::cbrt(std::pow(memory, 3) + std::pow(issue, 3)) * (1 + 0.4 * (waste - 1)) *
            distance(kept.threads, 128, 0.005) *
            idleness(target_, static_cast<double>(arrangement.groups()), kept.threads, held / 16) *
            (is_rectangular(kept) ? (is_map() ? 1.005 : 1.04) : 1);
@@ -171,8 +171,10 @@ class Options {
     const double cell_bytes = cells_.points() * element_bytes();
     const double ideal = arrangement.staged ? std::min(64.0, 8 * cell_bytes) : (element_bytes() < 4 ? 32 : 16);
     const double in_flight = distance(kept.repeats * cell_bytes, std::max(ideal, cell_bytes), 0.03);
+    // A store that leaves gaps for the same thread's next one writes parts of sectors.
+    const double gaps = 1 + 0.02 * std::max(lines(anchor_.survey.largest_store(), kept) - 4, 0.0);
     if (!across_)
-      return in_flight * (1 + 0.1 * std::accumulate(accesses_.begin(), accesses_.end(), 0.0) / element_bytes());
+      return in_flight * gaps * (1 + 0.1 * std::accumulate(accesses_.begin(), accesses_.end(), 0.0) / element_bytes());
     const AxisTiling& input = kept.axes[*across_];
     const AxisTiling& output = innermost(kept.axes);
     const auto width =

@@ -187,13 +187,16 @@ class Options {
     const double waits =
         arrangement.parts == 1
             ? 0
-            : (arrangement.exchange == Exchange::grid ? 0.12 + static_cast<double>(arrangement.parts) / 1500 : 0.08) *
+            : (arrangement.exchange == Exchange::grid ? 0.16 + static_cast<double>(arrangement.parts) / 800 : 0.08) *
                   stages;
-    const double once = (resident == 1 ? 1.2 : 1) + waits * std::clamp((128 << 10) / bytes_on_chip, 0.7, 3.0);
+    const double exposed = std::clamp((128 << 10) / bytes_on_chip, 0.7, 3.0) * std::max(4.0 / resident, 1.0) *
+                           (cells_.kept_points() > 1 ? 1.5 : 1);
+    const double once = (resident == 1 ? 1.2 : 1) + waits * exposed;
     if (arrangement.trips().total() == 1) return once;
     // Loops over local memory leave less in flight for each thread, and need more threads.
     if (arrangement.staged)
-      return (once + 0.05 * stages * stages) * distance(std::min(resident * arrangement.threads(), 1024), 1024, 0.1);
+      return (once + 0.04 * stages * stages * stages) *
+             distance(std::min(resident * arrangement.threads(), 1024), 1024, 0.1);
     const double in_flight =
         static_cast<double>(std::min(groups_at_once(arrangement), int64_t{resident} * target_.processors));
     const double overflow =
