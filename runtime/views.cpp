@@ -64,18 +64,20 @@ TensorView TensorView::from_dlpack(const void* dl_tensor) {
   const auto& tensor = *static_cast<const DLTensor*>(dl_tensor);
   const DeviceKind kind = kind_of(tensor.device.device_type);
   const auto rank = static_cast<std::size_t>(tensor.ndim);
-  TensorView view{MemoryView{.kind = kind,
-                             .handle = tensor.data,
-                             .offset = static_cast<std::int64_t>(tensor.byte_offset),
-                             .device = tensor.device.device_type == kDLCUDA ? tensor.device.device_id : -1},
-                  dtype_of(tensor.dtype),
-                  {tensor.shape, rank},
-                  {tensor.strides, tensor.strides != nullptr ? rank : 0}};
+  const DType dtype = dtype_of(tensor.dtype);
   // CuPy divides a negative stride by the element's size as if it were unsigned. In bytes it is right again.
-  const int size = size_of(view.dtype_);
-  for (std::int64_t& stride : std::span(view.strides_).first(rank))
-    stride = static_cast<std::int64_t>(static_cast<std::uint64_t>(stride) * size) / size;
-  return view;
+  std::array<std::int64_t, kMaxRank> strides{};
+  const std::size_t given = tensor.strides != nullptr ? std::min<std::size_t>(rank, kMaxRank) : 0;
+  for (std::size_t d = 0; d < given; ++d)
+    strides[d] =
+        static_cast<std::int64_t>(static_cast<std::uint64_t>(tensor.strides[d]) * size_of(dtype)) / size_of(dtype);
+  return {MemoryView{.kind = kind,
+                     .handle = tensor.data,
+                     .offset = static_cast<std::int64_t>(tensor.byte_offset),
+                     .device = tensor.device.device_type == kDLCUDA ? tensor.device.device_id : -1},
+          dtype,
+          {tensor.shape, rank},
+          {strides.data(), given}};
 }
 
 TensorType TensorView::type() const {

@@ -49,6 +49,14 @@ TEST_CASE("scratch memory is never lent twice at once") {
   });
 }
 
+TEST_CASE("a negative stride that was divided as an unsigned number of bytes is read as negative") {
+  std::array<float, 6> data{};
+  std::int64_t size = 3;
+  auto stride = static_cast<std::int64_t>(static_cast<std::uint64_t>(-8) / sizeof(float));
+  const DLTensor tensor{&data[5], {kDLCPU, 0}, 1, {kDLFloat, 32, 1}, &size, &stride, 0};
+  CHECK(TensorView(tensor).strides()[0] == -2);
+}
+
 TEST_CASE("a view comes from a DLTensor") {
   alignas(16) std::array<std::int16_t, 16> data{};
   std::array<std::int64_t, 3> shape = {2, 1, 3};
