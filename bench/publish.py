@@ -1,4 +1,4 @@
-"""Turns the results of `run.py --lock FILE --candidates 1` into the chart and the tables of docs/performance.md."""
+"""Turns the results of `run.py --candidates N` into the chart and the tables of docs/benchmarks.md."""
 
 import argparse
 import json
@@ -7,17 +7,20 @@ from statistics import geometric_mean
 
 from matplotlib.figure import Figure
 
-from report import Row, speedup
+from report import Row, best_candidate, speedup
 
 
-def default_time(row: Row) -> float:
-    return float(row["candidates"][0]["kiln"])
+def best_time(row: Row) -> float:
+    return float((best_candidate(row) or row)["kiln"])
+
+
+def best_speedup(row: Row) -> float:
+    return speedup(row, best_time(row)) or 0
 
 
 def mean_speedups(rows: list[Row]) -> tuple[float, float]:
-    """With default schedules, and tuned."""
-    default = [speedup(row, default_time(row)) or 0 for row in rows]
-    return geometric_mean(default), geometric_mean(row["speedup"] for row in rows)
+    """With default schedules, and with the best that were tried."""
+    return geometric_mean(row["speedup"] for row in rows), geometric_mean(map(best_speedup, rows))
 
 
 def by_family(rows: list[Row]) -> dict[str, list[Row]]:
@@ -25,19 +28,20 @@ def by_family(rows: list[Row]) -> dict[str, list[Row]]:
 
 
 def family_table(rows: list[Row]) -> str:
-    lines = ["| Family | Cases | Default | Tuned |", "| --- | ---: | ---: | ---: |"]
+    lines = ["| Family | Cases | Default schedules | Best tried |", "| --- | ---: | ---: | ---: |"]
     for name, members in (by_family(rows) | {"**all**": rows}).items():
-        default, tuned = mean_speedups(members)
-        lines.append(f"| {name} | {len(members)} | {default:.2f} | {tuned:.2f} |")
+        default, best = mean_speedups(members)
+        lines.append(f"| {name} | {len(members)} | {default:.2f} | {best:.2f} |")
     return "\n".join(lines)
 
 
 def case_table(rows: list[Row]) -> str:
-    lines = ["| Case | Floor | PyTorch | torch.compile | kiln, default | kiln, tuned | Best peer ÷ tuned |"]
-    lines.append("| --- |" + " ---: |" * 6)
+    lines = ["| Case | Floor | PyTorch | torch.compile | kiln | Best tried | Best peer ÷ kiln | Compile, ms |"]
+    lines.append("| --- |" + " ---: |" * 7)
     for row in rows:
-        times = (row["floor"], row["pytorch"], row["inductor"], default_time(row), row["kiln"])
-        lines.append(f"| {row['name']} | {' | '.join(f'{time:.1f}' for time in times)} | {row['speedup']:.2f} |")
+        times = (row["floor"], row["pytorch"], row["inductor"], row["kiln"], best_time(row))
+        cells = [row["name"], *(f"{time:.1f}" for time in times), f"{row['speedup']:.2f}", f"{row['compile_ms']:.0f}"]
+        lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
 
 
@@ -47,13 +51,13 @@ def draw(rows: list[Row], device: str, path: Path) -> None:
     families = by_family(rows)
     for place, members in enumerate(families.values()):
         axes.scatter([row["speedup"] for row in members], [place] * len(members), color="tab:orange", alpha=0.6)
-        axes.scatter(mean_speedups(members)[1], place, color="black", marker="|", s=300)
+        axes.scatter(mean_speedups(members)[0], place, color="black", marker="|", s=300)
     axes.axvline(1, color="grey", linewidth=1)
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.set_yticks(range(len(families)), list(families))
     axes.set_ylim(len(families) - 0.5, -0.5)
-    axes.set_xlabel("best of PyTorch and torch.compile ÷ kiln, tuned: each case, and the geometric mean")
+    axes.set_xlabel("best of PyTorch and torch.compile ÷ kiln, untuned: each case, and the geometric mean")
     axes.set_title(device)
     figure.savefig(path)
 
@@ -65,8 +69,8 @@ def main() -> None:
     options = parser.parse_args()
     results = json.loads(options.results.read_bytes())
     rows = results["cases"]
-    if unfit := [row["name"] for row in rows if not row.get("speedup") or not row.get("candidates")]:
-        parser.error(f"these cases lack an accurate result, the peers or the default schedule: {', '.join(unfit)}")
+    if unfit := [row["name"] for row in rows if not row.get("speedup")]:
+        parser.error(f"these cases lack an accurate result or the peers: {', '.join(unfit)}")
     print(family_table(rows), case_table(rows), sep="\n\n")
     if options.chart:
         draw(rows, results["device"], options.chart)
