@@ -116,7 +116,7 @@ void Writer::close() {
 }
 
 std::string Names::fresh(std::string_view hint) {
-  const std::string base = legal(hint);
+  std::string base = legal(hint);
   const auto [entry, is_new] = taken_.try_emplace(base, 0);
   if (is_new && !hint.empty()) return base;
   const char* separator = hint.empty() || base.ends_with('_') ? "" : "_";

@@ -39,7 +39,7 @@ class TorchCall {
 
   /// The result, or None if the call needs more than this: autograd, other kinds of array, or several outputs.
   nb::object operator()(const Op& op, const nb::tuple& inputs, nb::object out) {
-    if (describe_ == nullptr || inputs.size() == 0 || inputs[0].is_none() || op.signature().outputs.size() != 1)
+    if (describe_ == nullptr || inputs.empty() || inputs[0].is_none() || op.signature().outputs.size() != 1)
       return nb::none();
     std::vector<TensorView> views;
     views.reserve(inputs.size() + 1);
