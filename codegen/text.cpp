@@ -119,7 +119,8 @@ std::string Names::fresh(std::string_view hint) {
   std::string base = legal(hint);
   const auto [entry, is_new] = taken_.try_emplace(base, 0);
   if (is_new && !hint.empty()) return base;
-  const char* separator = hint.empty() || base.ends_with('_') ? "" : "_";
+  // A reserved name ends in an underscore by now, and a bare number after that could spell a macro such as M_PI_2.
+  const char* separator = hint.empty() ? "" : (base.ends_with('_') ? "v" : "_");
   while (true) {
     std::string name = fmt::format("{}{}{}", base, separator, ++entry->second);
     if (taken_.try_emplace(name, 0).second) return name;

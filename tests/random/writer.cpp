@@ -73,7 +73,7 @@ std::string Writer::fresh_name(std::string_view stem) {
                                                               : fmt::format("{}{}", stem, number);
 }
 
-Axis Writer::index(int64_t extent) { return {fresh_name("i"), extent}; }
+Axis Writer::index(int64_t extent) { return {fresh_name("k"), extent}; }
 
 Axes Writer::indices_of(const Tensor& tensor) {
   Axes axes;
