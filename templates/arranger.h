@@ -1,6 +1,9 @@
 #pragma once
 
+#include <utility>
+
 #include "templates/arrangement.h"
+#include "templates/candidates.h"
 
 namespace kiln::templates {
 
@@ -10,6 +13,29 @@ struct Arranger {
   std::vector<Knobs> (*candidates)(const Target&, const Anchor&, const Knobs& fixed);
   Arrangement (*arrange)(const Target&, const Anchor&, const Knobs&);
 };
+
+/// Tries each shape of cell that the widths and patches give. `Options` holds the arrangements that share one shape: it
+/// is made from a target, an anchor, a width and a patch, and has `points`, `propose` and `arrange`.
+template <class Options>
+std::vector<Knobs> search_cells(const Target& target, const Anchor& anchor, const Knobs& fixed,
+                                const std::vector<int>& widths, const std::vector<int>& patches) {
+  Candidates candidates(fixed, target);
+  for (const int vector_width : candidates.values("vector_width", widths)) {
+    int last_points = 0;
+    for (const int patch : candidates.values("patch", patches)) {
+      const Options options(target, anchor, vector_width, patch);
+      if (std::exchange(last_points, options.points()) == options.points()) continue;
+      options.propose(candidates, {{"vector_width", vector_width}, {"patch", patch}});
+    }
+  }
+  return std::move(candidates).best_first();
+}
+
+/// The arrangement of settings that `search_cells` gave.
+template <class Options>
+Arrangement arrange_as_set(const Target& target, const Anchor& anchor, const Knobs& knobs) {
+  return Options(target, anchor, knob(knobs, "vector_width"), knob(knobs, "patch")).arrange(knobs).value();
+}
 
 /// For the map and window templates, in which no thread needs another's results.
 extern const Arranger kCpuPointwise;

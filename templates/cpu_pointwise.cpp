@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <utility>
 
 #include "templates/arranger.h"
 #include "templates/candidates.h"
@@ -21,7 +20,7 @@ struct Cell {
 };
 
 /// A CPU's thread takes its cells in a loop, and `items` lengthens them.
-std::optional<Arrangement> arrange(const Anchor& anchor, Cells cells, const Knobs& knobs) {
+std::optional<Arrangement> arrange_cells(const Anchor& anchor, Cells cells, const Knobs& knobs) {
   cells.lengthen(knob(knobs, "items"));
   Arrangement arrangement{.kept = {cells.kept()},
                           .reduced = {cells.reduced()},
@@ -68,42 +67,44 @@ double window_cost(const Target& target, const Cell& cell, const Arrangement& ar
          (spills ? 2 : 1);
 }
 
-std::vector<Knobs> search(const Target& target, const Anchor& anchor, const Knobs& fixed) {
-  Candidates candidates(fixed, target);
-  const bool is_map = anchor.stages.empty();
-  const int natural = natural_vector_width(anchor.survey, target);
-  for (const int vector_width : candidates.values("vector_width", {natural, natural / 2})) {
-    int last_points = 0;
-    for (const int patch :
-         candidates.values("patch", is_map ? std::vector{1, 4, 16} : std::vector{1, 2, 4, 8, 16, 64})) {
-      const Cell cell(target, anchor, vector_width, patch);
-      if (std::exchange(last_points, cell.cells.points()) == cell.cells.points()) continue;
-      const bool crosses = crossing_axis(anchor.survey, cell.cells.kept()).has_value();
-      for (const int items : candidates.values("items", {1, 2, 4, 8})) {
-        for (const int tile : candidates.values("tile", crosses ? std::vector{2, 4, 16} : std::vector{1})) {
-          const Knobs knobs{{"vector_width", vector_width},
-                            {"threads", 1},
-                            {"patch", patch},
-                            {"items", items},
-                            {"tile", tile},
-                            {"route", 1}};
-          const std::optional<Arrangement> arrangement = arrange(anchor, cell.cells, knobs);
-          if (!arrangement) continue;
-          candidates.add(knobs,
-                         is_map ? map_cost(anchor, cell, arrangement->kept) : window_cost(target, cell, *arrangement));
-        }
+/// The arrangements that share one shape of cell.
+class Options {
+ public:
+  Options(const Target& target, const Anchor& anchor, int vector_width, int patch)
+      : target_(target), anchor_(anchor), cell_(target, anchor, vector_width, patch) {}
+
+  int points() const { return cell_.cells.points(); }
+  std::optional<Arrangement> arrange(const Knobs& knobs) const { return arrange_cells(anchor_, cell_.cells, knobs); }
+
+  void propose(Candidates& candidates, Knobs knobs) const {
+    knobs["threads"] = knobs["route"] = 1;
+    const bool crosses = crossing_axis(anchor_.survey, cell_.cells.kept()).has_value();
+    for (const int items : candidates.values("items", {1, 2, 4, 8})) {
+      for (const int tile : candidates.values("tile", crosses ? std::vector{2, 4, 16} : std::vector{1})) {
+        knobs["items"] = items;
+        knobs["tile"] = tile;
+        const std::optional<Arrangement> arrangement = arrange(knobs);
+        if (!arrangement) continue;
+        candidates.add(knobs, anchor_.stages.empty() ? map_cost(anchor_, cell_, arrangement->kept)
+                                                     : window_cost(target_, cell_, *arrangement));
       }
     }
   }
-  return std::move(candidates).best_first();
-}
 
-Arrangement arrange_as_set(const Target& target, const Anchor& anchor, const Knobs& knobs) {
-  return arrange(anchor, Cell(target, anchor, knob(knobs, "vector_width"), knob(knobs, "patch")).cells, knobs).value();
+ private:
+  const Target& target_;
+  const Anchor& anchor_;
+  Cell cell_;
+};
+
+std::vector<Knobs> search(const Target& target, const Anchor& anchor, const Knobs& fixed) {
+  const int natural = natural_vector_width(anchor.survey, target);
+  return search_cells<Options>(target, anchor, fixed, {natural, natural / 2},
+                               anchor.stages.empty() ? std::vector{1, 4, 16} : std::vector{1, 2, 4, 8, 16, 64});
 }
 
 }  // namespace
 
-const Arranger kCpuPointwise = {search, arrange_as_set};
+const Arranger kCpuPointwise = {search, arrange_as_set<Options>};
 
 }  // namespace kiln::templates

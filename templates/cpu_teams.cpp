@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <utility>
 
 #include "templates/arranger.h"
 #include "templates/candidates.h"
@@ -10,13 +9,6 @@ namespace kiln::templates {
 namespace {
 
 constexpr int64_t kRowsOnCpu = 1024;
-
-Cells make_cells(const Target& target, const Anchor& anchor, int vector_width, int patch) {
-  Cells cells(anchor, target, anchor.lead(), vector_width, true);
-  cells.grow(patch);
-  cells.align();
-  return cells;
-}
 
 /// How many cells of rows that lie side by side read the same stretch of memory: along the lanes, and along taps.
 int64_t neighbouring_cells(const Anchor& anchor, const Cells& cells) {
@@ -31,7 +23,7 @@ int64_t neighbouring_cells(const Anchor& anchor, const Cells& cells) {
 /// A CPU's thread takes whole rows or parts in a loop, and `items` lengthens its cells. Rows that lie side by side are
 /// taken as many at once as have states that fit in registers, and a work-group goes on to their neighbours, so that it
 /// uses all the memory that it draws into its cache.
-std::optional<Arrangement> arrange(const Anchor& anchor, Cells cells, const Knobs& knobs) {
+std::optional<Arrangement> arrange_cells(const Anchor& anchor, Cells cells, const Knobs& knobs) {
   const int items = knob(knobs, "items");
   int fields = 0;
   for (const ir::Reduce& reduce : anchor.stages.front().reductions)
@@ -77,38 +69,41 @@ int proposed_items(const Cells& cells) {
   return row <= 8 && row * cells.points() <= 1024 ? std::max(items, static_cast<int>(row)) : items;
 }
 
+/// The arrangements that share one shape of cell.
+class Options {
+ public:
+  Options(const Target& target, const Anchor& anchor, int vector_width, int patch)
+      : anchor_(anchor), cells_(anchor, target, anchor.lead(), vector_width, true) {
+    cells_.grow(patch);
+    cells_.align();
+  }
+
+  int points() const { return cells_.points(); }
+  std::optional<Arrangement> arrange(const Knobs& knobs) const { return arrange_cells(anchor_, cells_, knobs); }
+
+  void propose(Candidates& candidates, Knobs knobs) const {
+    for (const char* name : {"threads", "team", "parts", "exchange", "route"}) knobs[name] = 1;
+    knobs["items"] = candidates.values("items", {proposed_items(cells_)}).front();
+    const std::optional<Arrangement> whole = arrange(knobs);
+    if (!whole) return;
+    knobs["parts"] = candidates.values("parts", {proposed_parts(anchor_, cells_, *whole)}).front();
+    candidates.add(knobs, (1.0 / knob(knobs, "vector_width") + cells_.accesses()) * cells_.padding());
+  }
+
+ private:
+  const Anchor& anchor_;
+  Cells cells_;
+};
+
 std::vector<Knobs> search(const Target& target, const Anchor& anchor, const Knobs& fixed) {
-  Candidates candidates(fixed, target);
   const int natural = natural_vector_width(anchor.survey, target);
   const bool reuses = anchor.spread_stores.empty();
-  for (const int vector_width : candidates.values("vector_width", {natural, natural / 2, reuses ? natural / 4 : 0})) {
-    int last_points = 0;
-    for (const int patch : candidates.values("patch", reuses ? std::vector{1, 4, 16} : std::vector{1})) {
-      const Cells cells = make_cells(target, anchor, vector_width, patch);
-      if (std::exchange(last_points, cells.points()) == cells.points()) continue;
-      Knobs knobs{{"vector_width", vector_width},
-                  {"threads", 1},
-                  {"patch", patch},
-                  {"team", 1},
-                  {"parts", 1},
-                  {"exchange", 1},
-                  {"route", 1}};
-      knobs["items"] = candidates.values("items", {proposed_items(cells)}).front();
-      const std::optional<Arrangement> whole = arrange(anchor, cells, knobs);
-      if (!whole) continue;
-      knobs["parts"] = candidates.values("parts", {proposed_parts(anchor, cells, *whole)}).front();
-      candidates.add(knobs, (1.0 / vector_width + cells.accesses()) * cells.padding());
-    }
-  }
-  return std::move(candidates).best_first();
-}
-
-Arrangement arrange_as_set(const Target& target, const Anchor& anchor, const Knobs& knobs) {
-  return arrange(anchor, make_cells(target, anchor, knob(knobs, "vector_width"), knob(knobs, "patch")), knobs).value();
+  return search_cells<Options>(target, anchor, fixed, {natural, natural / 2, reuses ? natural / 4 : 0},
+                               reuses ? std::vector{1, 4, 16} : std::vector{1});
 }
 
 }  // namespace
 
-const Arranger kCpuTeams = {search, arrange_as_set};
+const Arranger kCpuTeams = {search, arrange_as_set<Options>};
 
 }  // namespace kiln::templates

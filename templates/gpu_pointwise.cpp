@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <utility>
 
 #include "templates/arranger.h"
 #include "templates/candidates.h"
@@ -195,26 +194,13 @@ class Options {
 };
 
 std::vector<Knobs> search(const Target& target, const Anchor& anchor, const Knobs& fixed) {
-  Candidates candidates(fixed, target);
   const int natural = natural_vector_width(anchor.survey, target);
-  for (const int vector_width : candidates.values("vector_width", {natural, natural / 2, 1})) {
-    int last_points = 0;
-    for (const int patch :
-         candidates.values("patch", anchor.stages.empty() ? std::vector{1, 4, 8} : std::vector{1, 2, 4, 8, 16, 64})) {
-      const Options options(target, anchor, vector_width, patch);
-      if (std::exchange(last_points, options.points()) == options.points()) continue;
-      options.propose(candidates, {{"vector_width", vector_width}, {"patch", patch}});
-    }
-  }
-  return std::move(candidates).best_first();
-}
-
-Arrangement arrange_as_set(const Target& target, const Anchor& anchor, const Knobs& knobs) {
-  return Options(target, anchor, knob(knobs, "vector_width"), knob(knobs, "patch")).arrange(knobs).value();
+  return search_cells<Options>(target, anchor, fixed, {natural, natural / 2, 1},
+                               anchor.stages.empty() ? std::vector{1, 4, 8} : std::vector{1, 2, 4, 8, 16, 64});
 }
 
 }  // namespace
 
-const Arranger kGpuPointwise = {search, arrange_as_set};
+const Arranger kGpuPointwise = {search, arrange_as_set<Options>};
 
 }  // namespace kiln::templates

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <utility>
 
 #include "templates/arranger.h"
 #include "templates/candidates.h"
@@ -234,26 +233,14 @@ class Options {
 };
 
 std::vector<Knobs> search(const Target& target, const Anchor& anchor, const Knobs& fixed) {
-  Candidates candidates(fixed, target);
   const int natural = natural_vector_width(anchor.survey, target);
   const bool reuses = anchor.spread_stores.empty();
-  for (const int vector_width : candidates.values("vector_width", {natural, natural / 2, reuses ? natural / 4 : 0})) {
-    int last_points = 0;
-    for (const int patch : candidates.values("patch", reuses ? std::vector{1, 4, 16} : std::vector{1})) {
-      const Options options(target, anchor, vector_width, patch);
-      if (std::exchange(last_points, options.points()) == options.points()) continue;
-      options.propose(candidates, {{"vector_width", vector_width}, {"patch", patch}});
-    }
-  }
-  return std::move(candidates).best_first();
-}
-
-Arrangement arrange_as_set(const Target& target, const Anchor& anchor, const Knobs& knobs) {
-  return Options(target, anchor, knob(knobs, "vector_width"), knob(knobs, "patch")).arrange(knobs).value();
+  return search_cells<Options>(target, anchor, fixed, {natural, natural / 2, reuses ? natural / 4 : 0},
+                               reuses ? std::vector{1, 4, 16} : std::vector{1});
 }
 
 }  // namespace
 
-const Arranger kGpuTeams = {search, arrange_as_set};
+const Arranger kGpuTeams = {search, arrange_as_set<Options>};
 
 }  // namespace kiln::templates
