@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cache, lru_cache
 from itertools import chain, zip_longest
@@ -18,21 +19,27 @@ from timers import Rates, input_sets, measure_rates, microseconds
 Row = dict[str, Any]
 
 
+def several(results: Tensor | Sequence[Tensor]) -> Sequence[Tensor]:
+    return [results] if isinstance(results, Tensor) else results
+
+
 class Subject:
-    """A case's inputs on the device, and its result in f64."""
+    """A case's inputs on the device, and its results in f64."""
 
     def __init__(self, case: Case, device: str) -> None:
         torch.manual_seed(0)
         torch.backends.cudnn.benchmark = False
         self.problem = problem_of(case, device)
         self.inputs = list(self.problem.make_inputs().values())
-        self.reference = self.problem.function(*(x.double() for x in self.inputs))
-        self.output_bytes = self.reference.numel() * self.inputs[0].itemsize
+        self.references = several(self.problem.function(*self.problem.peer_inputs([x.double() for x in self.inputs])))
+        self.output_bytes = sum(y.numel() for y in self.references) * self.inputs[0].itemsize
         self.sets = input_sets(self.problem, self.output_bytes, self.inputs)
         torch.backends.cudnn.allow_tf32 = case.get("tf32", False)
 
-    def error(self, result: Tensor) -> float:
-        return float((result.to(self.reference) - self.reference).norm() / self.reference.norm())
+    def error(self, results: Tensor | Sequence[Tensor]) -> float:
+        """That of the worst result, or NaN if any is."""
+        pairs = zip(several(results), self.references, strict=True)
+        return float(torch.stack([(y.to(exact) - exact).norm() / exact.norm() for y, exact in pairs]).max())
 
 
 @lru_cache(maxsize=1)
@@ -57,7 +64,7 @@ def of_floor(case: Case, device: str, rates: Rates) -> Row:
 
 def of_eager_error(case: Case, device: str) -> Row:
     subject = subject_of(case, device)
-    return {"peer_error": subject.error(subject.problem.function(*subject.inputs))}
+    return {"peer_error": subject.error(subject.problem.function(*subject.problem.peer_inputs(subject.inputs)))}
 
 
 def inductor(problem: Problem, device: str) -> Function:
@@ -70,19 +77,20 @@ def of_peers(case: Case, device: str) -> Row:
     subject = subject_of(case, device)
     torch.backends.cudnn.benchmark = True
     eager = [function for function in (subject.problem.function, subject.problem.dedicated) if function]
-    row = {"pytorch": min(microseconds(function, subject.sets) for function in eager)}
+    sets = [subject.problem.peer_inputs(inputs) for inputs in subject.sets]
+    row = {"pytorch": min(microseconds(function, sets) for function in eager)}
     compiled = inductor(subject.problem, device)
     start = time.perf_counter()
-    result = compiled(*subject.inputs)
+    result = compiled(*sets[0])
     row["inductor_compile_ms"] = 1e3 * (time.perf_counter() - start)
-    return row | {"inductor": microseconds(compiled, subject.sets), "peer_error": subject.error(result)}
+    return row | {"inductor": microseconds(compiled, sets), "peer_error": subject.error(result)}
 
 
 def warm_inductor(case: Case, device: str) -> Row:
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # every core has a process already
     torch.backends.cudnn.allow_tf32 = case.get("tf32", False)
     problem = problem_of(case, device)
-    inductor(problem, device)(*problem.make_inputs().values())
+    inductor(problem, device)(*problem.peer_inputs(list(problem.make_inputs().values())))
     return {}
 
 
@@ -102,7 +110,7 @@ def of_kiln(case: Case, device: str, spec: Spec, kiln_device: str, schedule: Any
     # OpenCL cannot see PyTorch's memory, so it gets copies, and is timed by kiln's own timer.
     shares_memory = kiln_device == device
     inputs = subject.inputs if shares_memory else [x.cpu() for x in subject.inputs]
-    result = kernel(*inputs, out=kernel(*inputs).fill_(torch.nan))
+    result = kernel(*inputs, out=[y.fill_(torch.nan) for y in several(kernel(*inputs))])
     error = subject.error(result)
     elapsed = microseconds(kernel, subject.sets) if shares_memory else 1e6 * kernel.time()
     return {"kiln": elapsed, "error": error, "compile_ms": compile_ms}

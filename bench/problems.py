@@ -12,11 +12,11 @@ from torch import Tensor
 
 Case = dict[str, Any]
 Spec = dict[str, Any]
-Function = Callable[..., Tensor]
+Function = Callable[..., Any]  # gives a tensor, or several
 
 DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "f64": torch.float64}
 CHANNELS_LAST = [0, 2, 3, 1]
-MVN_EPS = 1e-5
+EPS = 1e-5
 VALUE: dict[str, Function] = {
     "identity": lambda x: x,
     "relu": F.relu,
@@ -43,7 +43,11 @@ class Problem:
     flops: float = 0  # multiply-adds count twice; 0 where memory is the limit
     read_fraction: float = 1  # share of the inputs that the result depends on
     dedicated: Function | None = None  # PyTorch's own kernel for the job, where `function` does not reach it
-    output: str = "y"
+    output: str = "y"  # the one that is laid out as the inputs are
+    saved: Function = lambda *_: ()  # of the inputs: what a forward pass leaves, which the peers are given after them
+
+    def peer_inputs(self, inputs: list[Tensor]) -> list[Tensor]:
+        return [*inputs, *self.saved(*inputs)]
 
 
 def for_cpu(case: Case) -> Case:
@@ -88,7 +92,7 @@ def mvn(case: Case) -> Problem:
         y = x.to(torch.promote_types(x.dtype, torch.float32))
         if case["variance"]:
             var, mean = torch.var_mean(y, axes, correction=0, keepdim=True)
-            y = (y - mean) / (var.sqrt() + MVN_EPS)
+            y = (y - mean) / (var.sqrt() + EPS)
         else:
             y = y - y.mean(axes, keepdim=True)
         if affine:
@@ -97,42 +101,57 @@ def mvn(case: Case) -> Problem:
 
     def group_norm(x: Tensor, *affine: Tensor) -> Tensor:  # eps moves under the root
         scale, shift = affine or (None, None)
-        y = F.group_norm(x, 1 if case["across_channels"] else x.shape[1], scale, shift, eps=MVN_EPS**2)
+        y = F.group_norm(x, 1 if case["across_channels"] else x.shape[1], scale, shift, eps=EPS**2)
         return y if slope == 1 else F.leaky_relu_(y, slope)
 
     act = "identity" if slope == 1 else f"v => leaky_relu(v, {slope})"
-    params = {"across_channels": case["across_channels"], "variance": case["variance"], "eps": MVN_EPS, "act": act}
+    params = {"across_channels": case["across_channels"], "variance": case["variance"], "eps": EPS, "act": act}
     program = {"op": "mvn", "params": params}
     return Problem(program, make_inputs, function, dedicated=group_norm if case["variance"] else None)
 
 
-def deconv(case: Case) -> Problem:
-    n, c, *size = case["shape"]
-    k, groups = case["out_channels"], case["groups"]
-    geometry = zip(size, case["stride"], case["pad"], case["filter"], case["out_pad"], strict=True)
-    out = [(i - 1) * s - 2 * p + f + extra for i, s, p, f, extra in geometry]
-    scale = (c / groups * prod(case["filter"]) / prod(case["stride"])) ** -0.5
+def convolution(case: Case, op: str, weight: list[int], out: list[int], settings: dict[str, Any]) -> Problem:
+    """conv or deconv, with a bias, a residual and an activation. `settings` are in the order that PyTorch takes."""
+    n, _, *size = case["shape"]
+    k = case["out_channels"]
+    product: Function = F.conv2d if op == "conv" else F.conv_transpose2d
+    products = prod(weight) * n * prod(out if op == "conv" else size)
+    scale = (products / (n * k * prod(out))) ** -0.5
 
     def make_inputs() -> dict[str, Tensor]:
-        inputs = {"x": view(case), "w": random(case, c, k // groups, *case["filter"]) * scale}
+        inputs = {"x": view(case), "w": random(case, *weight) * scale}
         inputs |= {"bias": random(case, k)} if case["bias"] else {}
         return inputs | ({"add": random(case, n, k, *out)} if case["residual"] else {})
 
-    def function(x: Tensor, w: Tensor, *rest: Tensor) -> Tensor:
-        bias = rest[0] if case["bias"] else None
-        y = F.conv_transpose2d(x, w, bias, case["stride"], case["pad"], case["out_pad"], groups)
+    def function(x: Tensor, w: Tensor, *rest: Tensor) -> Any:
+        y = product(x, w, rest[0] if case["bias"] else None, *settings.values())
         return VALUE[case["fn"]](y + rest[-1] if case["residual"] else y)
 
-    params = {key: case[key] for key in ("stride", "pad", "out_pad", "groups")} | {"act": case["fn"]}
-    flops = 2 * prod(case["shape"]) * k / groups * prod(case["filter"])
-    return Problem({"op": "deconv", "params": params}, make_inputs, function, flops)
+    return Problem({"op": op, "params": settings | {"act": case["fn"]}}, make_inputs, function, 2 * products)
+
+
+def positions(case: Case) -> list[int]:
+    """The places that a filter takes along each axis of an image."""
+    geometry = zip(case["shape"][2:], case["stride"], case["pad"], case["filter"], strict=True)
+    return [(i + 2 * p - f) // s + 1 for i, s, p, f in geometry]
+
+
+def conv(case: Case) -> Problem:
+    weight = [case["out_channels"], case["shape"][1] // case["groups"], *case["filter"]]
+    settings = {"stride": case["stride"], "pad": case["pad"], "dilation": 1, "groups": case["groups"]}
+    return convolution(case, "conv", weight, positions(case), settings)
+
+
+def deconv(case: Case) -> Problem:
+    geometry = zip(case["shape"][2:], case["stride"], case["pad"], case["filter"], case["out_pad"], strict=True)
+    out = [(i - 1) * s - 2 * p + f + extra for i, s, p, f, extra in geometry]
+    weight = [case["shape"][1], case["out_channels"] // case["groups"], *case["filter"]]
+    return convolution(case, "deconv", weight, out, {key: case[key] for key in ("stride", "pad", "out_pad", "groups")})
 
 
 def wgrad(case: Case) -> Problem:
-    n, c, *size = case["shape"]
-    k, groups = case["out_channels"], case["groups"]
-    geometry = zip(size, case["stride"], case["pad"], case["filter"], strict=True)
-    out = [(i + 2 * p - f) // s + 1 for i, s, p, f in geometry]
+    n, c, *_ = case["shape"]
+    k, groups, out = case["out_channels"], case["groups"], positions(case)
     weight = random(case, k, c // groups, *case["filter"])  # gives the result its shape and layout
 
     def function(x: Tensor, dy: Tensor) -> Tensor:
@@ -143,6 +162,103 @@ def wgrad(case: Case) -> Problem:
     program = {"op": "conv_weight_grad", "params": {key: case[key] for key in ("filter", "stride", "pad", "groups")}}
     flops = 2 * weight.numel() * n * prod(out)
     return Problem(program, lambda: {"x": view(case), "dy": random(case, n, k, *out)}, function, flops, output="dw")
+
+
+def matmul(case: Case) -> Problem:
+    """The shape is [batches..., m, k, n]. With `transposed`, b lies as a linear layer's weights do."""
+    *batches, m, k, n = case["shape"]
+
+    def make_inputs() -> dict[str, Tensor]:
+        b = random(case, *batches, n, k).mT if case["transposed"] else random(case, *batches, k, n)
+        return {"a": random(case, *batches, m, k), "b": b * k**-0.5} | (
+            {"bias": random(case, n)} if case["bias"] else {}
+        )
+
+    def function(a: Tensor, b: Tensor, *bias: Tensor) -> Any:
+        return VALUE[case["fn"]](torch.addmm(bias[0], a, b) if bias else a @ b)
+
+    return Problem({"op": "matmul", "params": {"act": case["fn"]}}, make_inputs, function, 2 * prod(case["shape"]))
+
+
+def pool(case: Case) -> Problem:
+    window = {key: case[key] for key in ("filter", "stride", "pad")}
+    function: Function = F.max_pool2d if case["op"] == "max_pool" else F.avg_pool2d
+    return Problem(
+        {"op": case["op"], "params": window}, lambda: {"x": view(case)}, lambda x: function(x, *window.values())
+    )
+
+
+def norm(case: Case) -> Problem:
+    def define(function: Function, size: int = 0, *affine: str, **params: Any) -> Problem:
+        program = {"op": case["op"], "params": params}
+        return Problem(program, lambda: {"x": view(case)} | {name: random(case, size) for name in affine}, function)
+
+    c, d, groups = case["shape"][1], case["shape"][-1], case.get("groups", 1)
+    match case["op"]:
+        case "softmax":
+            return define(lambda x: x.softmax(-1))
+        case "log_softmax":
+            return define(lambda x: x.log_softmax(-1))
+        case "layer_norm":
+            return define(lambda x, g, b: F.layer_norm(x, (d,), g, b), d, "scale", "shift")
+        case "rms_norm":
+            return define(lambda x, g: F.rms_norm(x, (d,), g, EPS), d, "scale", eps=EPS)
+        case "group_norm":
+            return define(lambda x, g, b: F.group_norm(x, groups, g, b), c, "scale", "shift", groups=groups)
+        case "batch_norm":
+            return define(lambda x, g, b: F.batch_norm(x, None, None, g, b, True), c, "scale", "shift", training=True)
+    raise ValueError(f"unknown operation in {case}")
+
+
+def backward(case: Case) -> Problem:
+    """The gradients of all of a norm's inputs. The peers are given the statistics, which kiln computes again."""
+    forward, aten = norm(case), torch.ops.aten
+    n, c, *size = case["shape"]
+    row = case["shape"][-1:]
+    grouping = n, c, prod(size), case.get("groups", 1)
+
+    def define(function: Function, saved: Function, dedicated: Function | None = None) -> Problem:
+        program = forward.program | {"grad": list(norm(case | {"device": "meta"}).make_inputs())}
+        return Problem(program, make_inputs, function, dedicated=dedicated, output="d_x", saved=saved)
+
+    def make_inputs() -> dict[str, Tensor]:
+        return forward.make_inputs() | {"d_y": view(case)}
+
+    def widened(x: Tensor) -> Tensor:
+        return x.to(torch.promote_types(x.dtype, torch.float32))
+
+    def rms_norm(x: Tensor, g: Tensor, dy: Tensor, gain: Tensor) -> tuple[Tensor, Tensor]:
+        unit, scaled = x * gain, widened(dy) * g
+        dx = (scaled - unit * (scaled * unit).mean(-1, keepdim=True)) * gain
+        return dx.to(x.dtype), (dy * unit).flatten(0, -2).sum(0).to(g.dtype)
+
+    def fused_rms_norm(x: Tensor, g: Tensor, dy: Tensor, gain: Tensor) -> Any:
+        return aten._fused_rms_norm_backward(dy, x, row, gain, g, [True] * 2)
+
+    match case["op"]:
+        case "softmax":
+            return define(
+                lambda _, dy, y: aten._softmax_backward_data(dy, y, -1, y.dtype), lambda x, _: [x.softmax(-1)]
+            )
+        case "layer_norm":
+            return define(
+                lambda x, g, b, dy, *moments: aten.native_layer_norm_backward(dy, x, row, *moments, g, b, [True] * 3),
+                lambda x, g, b, _: aten.native_layer_norm(x, row, g, b, EPS)[1:],
+            )
+        case "rms_norm":
+            return define(
+                rms_norm,
+                lambda x, *_: [(widened(x).square().mean(-1, keepdim=True) + EPS).rsqrt()],
+                fused_rms_norm if case["device"] == "cuda" else None,  # PyTorch has no such kernel for a CPU
+            )
+        case "group_norm":
+            return define(
+                lambda x, g, _, dy, *moments: aten.native_group_norm_backward(
+                    dy, x, *moments, g, *grouping, [True] * 3
+                ),
+                lambda x, g, b, _: aten.native_group_norm(x, g, b, *grouping, EPS)[1:],
+            )
+    raise ValueError(f"unknown operation in {case}")
 
 
 def band(case: Case) -> Problem:
@@ -192,8 +308,8 @@ def custom(case: Case) -> Problem:
 
 
 def problem_of(case: Case, device: str) -> Problem:
-    families = {family.__name__: family for family in (activation, mvn, deconv, wgrad, band, custom)}
-    return families[case["family"]](case | {"device": device})
+    families = (activation, mvn, conv, deconv, wgrad, matmul, pool, norm, backward, band, custom)
+    return {family.__name__: family for family in families}[case["family"]](case | {"device": device})
 
 
 def spec_of(case: Case) -> Spec:
