@@ -4,8 +4,7 @@
 #include <bit>
 #include <utility>
 
-#include "templates/partials.h"
-#include "templates/staging.h"
+#include "templates/share.h"
 
 namespace kiln::templates {
 
@@ -22,179 +21,9 @@ std::vector<Axis> axes_of(const Tiling& tiling) {
   return axes;
 }
 
-/// Whether the tensors' edges are met along the rows, or else from row to row.
-bool edges_along_rows(const Arrangement& arrangement) {
-  return arrangement.reduced.cells() > arrangement.kept.cells() || arrangement.reduced.lanes() > 1;
-}
-
 ir::Layout kept_layout(const Emitter& emitter, const Arrangement& arrangement, const Index& step) {
   return arrangement.kept.layout(step, arrangement.team().number(emitter.thread_id()));
 }
-
-/// What one work-group does for one step of the kept axes and one part of their rows.
-class Share {
- public:
-  Share(Emitter& emitter, const Anchor& anchor, const Arrangement& arrangement, const Index& step, ir::Layout rows,
-        Index part)
-      : emitter_(emitter),
-        anchor_(anchor),
-        arrangement_(arrangement),
-        part_(std::move(part)),
-        member_(arrangement.team().member(emitter.thread_id())),
-        rows_({emitter, named(std::move(rows)), arrangement.vector_width}) {
-    if (arrangement.staged && anchor.stages.empty()) stage_turned_inputs(rows_, anchor, arrangement.kept, step);
-  }
-
-  Emitter& emitter() const { return emitter_; }
-
-  /// The states of this part of the rows.
-  States reduce(const Stage& stage) {
-    for (const ir::Reduce& reduce : stage.reductions) {
-      if (is_worth_keeping(reduce)) keep(reduce.term);
-    }
-    const auto inner = [&](const Index& trip, const LayoutBody& body) { return along_row(trip, body); };
-    States states = accumulate(rows_, stage.reductions, arrangement_.trips(), arrangement_.reduced.lanes(), inner);
-    return merge_team(rows_, stage.reductions, std::move(states), arrangement_.team());
-  }
-
-  void publish(const Partials& partials, const States& states) {
-    partials.write(rows_, states, part_, {Condition::zero(member_)});
-  }
-
-  States collect(const Partials& partials) { return partials.merge(rows_, arrangement_.team()); }
-
-  void finish(const Stage& stage, const States& states) {
-    for (const auto& [node, reduction] : stage.results) {
-      const Reducer reducer(emitter_, stage.reductions[reduction]);
-      const ir::Reducer wanted = node.as<ir::Reduce>()->reducer;
-      Tile tile;
-      for (const State& state : states[reduction]) {
-        tile.push_back(emitter_.named(std::string(name_of(wanted)), reducer.finish(state, wanted)));
-      }
-      rows_.define(node, std::move(tile));
-    }
-  }
-
-  void store() {
-    rows_.store(anchor_.row_stores, {Condition::zero(member_), Condition::zero(part_)});
-    if (anchor_.spread_stores.empty()) return;
-    sweep_row([&](Evaluator& points) { points.store(anchor_.spread_stores); });
-  }
-
-  /// Copies this part of the rows to local memory, where each thread has slots of its own, and reads it there from now
-  /// on.
-  void hold_inputs() {
-    constexpr int kLoadsInFlight = 16;
-    const int64_t trips = arrangement_.trips().total();
-    const int64_t batch = std::max(kLoadsInFlight / (rows_.points().items() * arrangement_.reduced.items()), 1);
-    for (const Touch* input : row_inputs(anchor_)) {
-      const Region held = emitter_.region({.name = "held_" + emitter_.problem().program.tensors[input->tensor].name,
-                                           .element = input->type->dtype,
-                                           .space = kir::Space::local,
-                                           .elements = slot_.extent()});
-      for (int64_t first = 0; first < trips; first += batch) {
-        std::vector<std::pair<Points, Tile>> loaded;
-        for (int64_t trip = first; trip < std::min(first + batch, trips); ++trip) {
-          Evaluator points = rows_.nested(row_layout(trip));
-          loaded.emplace_back(points.points(), points.evaluate(input->access()));
-        }
-        for (const auto& [points, tile] : loaded) templates::store(points, held, slot_, Mask(points), tile);
-      }
-      rows_.keep(input->access(), held, slot_);
-    }
-  }
-
-  /// Asks for what the first trip will read.
-  void prefetch_inputs() {
-    const Evaluator first = rows_.nested(row_layout(0));
-    for (const Touch* input : row_inputs(anchor_))
-      prefetch(first.points(), emitter_.tensor(input->tensor), input->position);
-  }
-
- private:
-  void sweep_row(const std::function<void(Evaluator&)>& visit) {
-    emitter_.repeat("trip", arrangement_.trips().total(), {}, [&](const Index& trip, const Values&) {
-      return along_row(trip, [&](const ir::Layout& layout) {
-        Evaluator points = rows_.nested(layout);
-        visit(points);
-        return Values{};
-      });
-    });
-  }
-
-  /// A CPU keeps a row of costly terms in its cache if the stores need them again, as softmax does its exponentials.
-  bool is_worth_keeping(const ir::Reduce& reduce) const {
-    constexpr int kLeastCost = 10;
-    constexpr int64_t kMostBytes = 256 << 10;
-    const Tiling& row = arrangement_.reduced;
-    const bool fits = row.steps() * row.items() * row.lanes() * size_of(reduce.term.type()) <= kMostBytes;
-    const bool is_one_row = arrangement_.kept.items() * arrangement_.kept.lanes() == 1 && arrangement_.parts == 1;
-    if (emitter_.target().is_simt() || !fits || !is_one_row || row.steps() == 1) return false;
-    const auto outside_reductions = [](const ir::Expr& root) {
-      return ir::post_order({&root, 1}, [](const ir::Expr& node) { return !node.as<ir::Reduce>(); });
-    };
-    int cost = 0;
-    for (const ir::Expr& node : outside_reductions(reduce.term)) {
-      if (const auto* apply = node.as<ir::Apply>()) cost += ir::info(apply->op).cost;
-    }
-    return cost >= kLeastCost && std::ranges::any_of(anchor_.spread_stores, [&](const ir::Store& one) {
-             return std::ranges::count(outside_reductions(one.value), reduce.term) > 0;
-           });
-  }
-
-  void keep(const ir::Expr& term) {
-    Index position;
-    int64_t elements = 1;
-    for (const AxisTiling& tiled : arrangement_.reduced.axes) {
-      position = position * tiled.axis.extent + tiled.axis.variable();
-      elements *= tiled.axis.extent;
-    }
-    const Region terms =
-        emitter_.region({.name = "terms", .element = term.type(), .space = kir::Space::thread, .elements = elements});
-    sweep_row([&](Evaluator& points) {
-      templates::store(points.points(), terms, position, points.existing(), points.evaluate(term));
-    });
-    rows_.keep(term, terms, position);
-  }
-
-  ir::Layout row_layout(const Index& trip) const {
-    ir::Layout layout = named(arrangement_.reduced.layout(part_ * arrangement_.trips().total() + trip, member_,
-                                                          rows_.points().layout().coordinates));
-    if (!arrangement_.staged) return layout;
-    const ir::Layout& outer = rows_.points().layout();
-    Index slot = trip;
-    for (const ir::Layout* level : {&outer, &std::as_const(layout)}) {
-      for (const ir::Variable& item : level->registers) slot = slot * item.extent() + item;
-    }
-    slot = (slot * arrangement_.threads() + emitter_.thread_id()) * (int64_t{outer.lanes()} * layout.lanes()) +
-           outer.lane + layout.lane;
-    layout.coordinates.emplace_back(slot_, slot);
-    return layout;
-  }
-
-  Values along_row(const Index& trip, const LayoutBody& body) const {
-    const ir::Layout layout = row_layout(trip);
-    const auto& tests = edges_along_rows(arrangement_) ? anchor_.survey.tests() : std::vector<Condition>();
-    return split_interior(emitter_, layout, tests, anchor_.kept, body);
-  }
-
-  /// Offers the user's names for the coordinates.
-  ir::Layout named(ir::Layout layout) const {
-    ir::Substitution first = layout.item(0);
-    first.emplace_back(layout.lane, 0);
-    for (const auto& [variable, coordinate] : layout.coordinates)
-      emitter_.name_index(variable.name(), coordinate.substitute(first));
-    return layout;
-  }
-
-  Emitter& emitter_;
-  const Anchor& anchor_;
-  const Arrangement& arrangement_;
-  Index part_;
-  Index member_;
-  Evaluator rows_;
-  ir::Variable slot_{"slot", arrangement_.points_in_group()};  ///< Where a point is held in local memory.
-};
 
 class Lowering {
  public:
@@ -219,7 +48,7 @@ class Lowering {
     Emitter emitter(problem_, memory_, {.groups = arrangement.groups(), .threads = arrangement.threads()});
     if (arrangement.prefetches) emitter.prefetch_inputs();
     const Index group = backwards ? arrangement.groups() - 1 - emitter.group_id() : emitter.group_id();
-    const auto& tests = edges_along_rows(arrangement) ? std::vector<Condition>() : anchor_.survey.tests();
+    const auto& tests = arrangement.edges_along_rows() ? std::vector<Condition>() : anchor_.survey.tests();
     emitter.for_share(
         "step", group / arrangement.parts, arrangement.steps, arrangement.kept.steps(), [&](const Index& step) {
           split_interior(emitter, kept_layout(emitter, arrangement, step), tests, anchor_.reduced,

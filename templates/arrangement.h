@@ -40,6 +40,8 @@ struct Arrangement {
   int points_in_trip() const { return kept.items() * kept.lanes() * reduced.items() * reduced.lanes(); }
   int64_t points_in_group() const { return trips().total() * points_in_trip() * threads(); }
   int64_t groups() const { return ceil_div(kept.steps(), steps) * parts; }
+  /// Whether the tensors' edges are met along the rows, or else from row to row.
+  bool edges_along_rows() const { return reduced.cells() > kept.cells() || reduced.lanes() > 1; }
 };
 
 /// The large inputs that vary along a row.
