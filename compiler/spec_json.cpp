@@ -18,7 +18,7 @@ using compiler::Json;
 using compiler::JsonField;
 
 constexpr int kSpecVersion = 1;
-constexpr std::size_t kMaxSpecBytes = std::size_t{16} << 20;
+constexpr std::size_t kMaxSpecBytes = std::size_t{4} << 20;
 constexpr std::size_t kMaxSourceBytes = std::size_t{1} << 20;
 constexpr std::array<std::string_view, 2> kPrecisionNames = {"exact", "tf32"};
 

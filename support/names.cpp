@@ -29,6 +29,12 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
 
 }  // namespace
 
+std::string lowercase(std::string_view name) {
+  std::string result(name);
+  std::ranges::transform(result, result.begin(), lower);
+  return result;
+}
+
 std::string suggestion(std::string_view name, std::span<const std::string> known) {
   constexpr std::size_t kLongestName = 64;  // The comparison is quadratic.
   if (name.size() > kLongestName) return "";

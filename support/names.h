@@ -6,6 +6,9 @@
 
 namespace kiln {
 
+/// With the ASCII capitals made small, whatever the locale.
+std::string lowercase(std::string_view name);
+
 /// "; did you mean X?" for the known name nearest to a misspelt one. Empty if none is near.
 std::string suggestion(std::string_view name, std::span<const std::string> known);
 

@@ -46,7 +46,7 @@ ir::Expr derivative(const ir::Expr& value, const ir::Expr& unknown, const Span& 
 void Evaluator::inside_call(const Span& call, const Span& callee, const std::function<void()>& body) {
   const Override calls(calls_, calls_ + 1);
   if (calls_ > kMaxNesting) fail(call, "calls are limited to {} levels of nesting", kMaxNesting);
-  spend(1, call);
+  spend(4, call);  // Its scopes take as much memory as so many nodes.
   try {
     body();
   } catch (const SourceError& error) {

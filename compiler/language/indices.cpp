@@ -13,7 +13,9 @@ int64_t require_size(const Number& number, const syntax::Node& node, const Scope
   const char* fault = !is_integer(number.type()) ? "must be an integer"
                       : size && *size < 0        ? "cannot be negative"
                                                  : "is limited to 2^62";
-  fail(node.span, "a size {}, but {} is {}{}", fault, quote(node.span), *spell(number), evaluator.explain(node, scope));
+  fail(node.span, "a size {}, but {} is {}{}{}", fault, quote(node.span), *spell(number),
+       evaluator.explain(node, scope),
+       is_real(number.type()) ? "\nwrite an integer without a point, and divide integers with //" : "");
 }
 
 IndexInference::IndexInference(Evaluator& evaluator, Scope& scope, const std::vector<syntax::Index>& indices,

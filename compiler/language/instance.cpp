@@ -31,6 +31,21 @@ Shape shape_under(const std::vector<ir::Variable>& indices) {
   return shape;
 }
 
+/// Any name may be a type variable, so `y: uint8[N]` would otherwise take whatever type its statement has.
+void refuse_foreign_type(const Span& name) {
+  constexpr std::string_view kWords[] = {"half", "float", "double", "int", "uint", "long", "bool", "boolean"};
+  constexpr std::string_view kKinds[] = {"f", "fp", "float", "bf", "bfloat", "i", "int", "u", "uint"};
+  constexpr std::string_view kWidths[] = {"4", "8", "16", "32", "64", "128"};
+  if (find_dtype(name.text())) return;
+  const auto is_in = [](const auto& list, std::string_view text) { return std::ranges::count(list, text) > 0; };
+  const std::string text = lowercase(name.text());
+  const std::size_t digits = text.find_last_not_of("0123456789") + 1;
+  if (is_in(kWords, text) || (is_in(kKinds, text.substr(0, digits)) && is_in(kWidths, text.substr(digits)))) {
+    fail(name, "{} is not a type; the types are {}\nfor any type, write a name such as T", name.text(),
+         fmt::join(kDTypeNames, ", "));
+  }
+}
+
 /// Runs `action`. A refusal from a layer that knows no source is shown at `span`.
 template <class Action>
 void locate_errors(const Span& span, Action action) {
@@ -98,6 +113,7 @@ class Instance {
 
   void declare_names() {
     for (const syntax::TensorDeclaration& input : def_.inputs) {
+      refuse_foreign_type(input.type);
       scope_.declare(input.name, {});
       if (argument(input) || input.default_value) continue;
       fail(input.span, "{} needs its input {}", def_.name.text(), input.name.text());
@@ -113,6 +129,7 @@ class Instance {
     for (const syntax::Let& let : def_.lets) scope_.declare(let.name, {.definition = let.value});
     std::map<std::string_view, Span> undefined;
     for (const syntax::TensorDeclaration& output : def_.outputs) {
+      refuse_foreign_type(output.type);
       if (scope_.slots.contains(output.name.text()) || !undefined.emplace(output.name.text(), output.span).second) {
         fail(output.name, "{} is declared twice\ngive one of the two another name", output.name.text());
       }

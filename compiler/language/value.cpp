@@ -11,7 +11,8 @@ std::optional<std::string> spell_number(const Number& number) {
   const auto* constant = number.expr.as<ir::Constant>();
   if (!constant) return std::nullopt;
   if (number.type() == DType::boolean) return std::get<int64_t>(constant->value) != 0 ? "true" : "false";
-  return std::visit([](auto value) { return fmt::to_string(value); }, constant->value);
+  const std::string text = std::visit([](auto value) { return fmt::to_string(value); }, constant->value);
+  return is_real(number.type()) && text.find_first_of(".en") == std::string::npos ? text + ".0" : text;
 }
 
 }  // namespace

@@ -72,6 +72,17 @@ TEST_CASE("a faulty program is refused with its cause") {
                  "a calls itself");
 }
 
+TEST_CASE("another library's name for a type is not taken for a type variable") {
+  const auto with = [](const std::string& input, const std::string& output) {
+    return refusal(request("def f(x: " + input + "[N]) -> (y: " + output + "[N]) { y[i] = x[i] }", {{"x", {{8}}}}));
+  };
+  for (const std::string name : {"float32", "F32", "uint8", "half", "BFloat16", "fp16", "i4", "Bool"}) {
+    check_contains(with(name, "f32"), name + " is not a type; the types are f16");
+    check_contains(with("f32", name), name + " is not a type");
+  }
+  CHECK(with("I1", "Real") == "it was accepted");
+}
+
 TEST_CASE("an access that could leave its tensor is refused") {
   for (const char* value : {
            "x[ids[i]]",
