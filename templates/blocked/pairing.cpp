@@ -1,12 +1,14 @@
 #include "templates/blocked/pairing.h"
 
 #include <algorithm>
+#include <iterator>
 #include <unordered_map>
 
 namespace kiln::templates::blocked {
 namespace {
 
 using contraction::Gemm;
+using contraction::Role;
 using ir::Expr;
 using kir::Value;
 
@@ -15,12 +17,31 @@ bool tests_phases_of_rows(const Gemm& gemm) {
   const auto concerns_rows = [&](const ir::Term& term) {
     const ir::Index phase = ir::Index::sum({term}).substitute(gemm.domain);
     return term.atom.kind() == ir::Atom::Kind::remainder && std::ranges::any_of(gemm.axes, [&](const auto& axis) {
-             return axis.role == contraction::Role::row && phase.uses(axis.variable);
+             return axis.role == Role::row && phase.uses(axis.variable);
            });
   };
   return std::ranges::any_of(ir::conjuncts(gemm.sum.as<ir::Reduce>()->condition), [&](const Expr& part) {
     const auto* test = part.as<ir::Test>();
     return test == nullptr || std::ranges::any_of(test->condition.index().terms(), concerns_rows);
+  });
+}
+
+/// Whether an operand is 0 for terms that do not exist, by a condition that ties the depth to a `role`, as `k <= i`
+/// does. Unless that is the edge of a tensor, a NaN in the other operand must not meet those zeros.
+bool masks_terms(const ir::Program& program, const Gemm& gemm, const contraction::Operand& operand, Role role) {
+  std::vector<ir::Condition> edges;
+  for (const Expr& read : ir::find_all<ir::Access>({&operand.value, 1})) {
+    const ir::Access& access = *read.as<ir::Access>();
+    std::ranges::move(bounds(program.tensors[access.tensor].type, access.subscripts), std::back_inserter(edges));
+  }
+  return std::ranges::any_of(operand.conditions, [&](const ir::Condition& condition) {
+    const auto follows = [&](Role wanted) {
+      return std::ranges::any_of(operand.dimensions, [&](const contraction::Dimension& dimension) {
+        return condition.index().uses(dimension.variable) && dimension.members.size() == 1 &&
+               gemm.axes[dimension.members.front().axis].role == wanted;
+      });
+    };
+    return follows(role) && follows(Role::depth) && std::ranges::count(edges, condition) == 0;
   });
 }
 
@@ -74,8 +95,11 @@ std::optional<Pairing> as_general_pairing(const Problem& problem, bool swap) {
 
 std::optional<Pairing> as_pairing(const Problem& problem, bool swap) {
   std::optional<Gemm> gemm = contraction::as_gemm(problem, {.swap = swap});
-  if (!gemm || gemm->axes_of(contraction::Role::column).empty()) return as_general_pairing(problem, swap);
-  if (tests_phases_of_rows(*gemm)) return std::nullopt;
+  if (!gemm || gemm->axes_of(Role::column).empty()) return as_general_pairing(problem, swap);
+  if (tests_phases_of_rows(*gemm) || masks_terms(problem.program, *gemm, gemm->left, Role::row) ||
+      masks_terms(problem.program, *gemm, gemm->right, Role::column)) {
+    return std::nullopt;
+  }
   return Pairing{std::move(*gemm), [](kir::Builder& builder, Value left, Value right) {
                    return builder.apply(ir::Operator::multiply, {left, right});
                  }};

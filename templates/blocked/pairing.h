@@ -14,7 +14,7 @@ struct Pairing {
   std::function<kir::Value(kir::Builder&, kir::Value left, kir::Value right)> term;
 };
 
-/// With `swap`, the second operand is the left one. Nothing if the group is no such sum, or if the left operand would
+/// With `swap`, the second operand is the left one. Nothing if the group is no such sum, or if an operand would
 /// have to stand for terms that do not exist, other than padding.
 std::optional<Pairing> as_pairing(const Problem& problem, bool swap);
 

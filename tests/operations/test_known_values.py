@@ -80,3 +80,15 @@ def test_masks_and_nan_in_rows(device):
     top, y = both(np.array([[1, -np.inf, 1], [1, np.nan, 2]], np.float32), device=device)
     assert_array_equal(top, [1, np.nan])
     assert_allclose(y, [[0.5, 0, 0.5], [np.nan] * 3], rtol=3e-7)
+
+
+@pytest.mark.parametrize("condition", ["k <= i", "k <= j", "k < 20 and k != i"])
+def test_a_term_that_fails_its_condition_hides_its_nan(condition, device):
+    product = kiln.define(
+        f"def f(a: T[M, K], b: T[K, N]) -> (y: T[M, N]) {{ y[i, j] = sum(k where {condition}: a[i, k] * b[k, j]) }}"
+    )
+    a, b = np.ones((2, 32, 32), np.float32)
+    a[:, 20:] = b[20:] = np.nan
+    i, j, k = np.indices((32, 32, 32))
+    exists = {"k <= i": k <= i, "k <= j": k <= j}.get(condition, (k < 20) & (k != i))
+    np.testing.assert_array_equal(product(a, b, device=device), np.where(exists, a[i, k] * b[k, j], 0).sum(2))
