@@ -46,18 +46,23 @@ double Touch::stride(const Variable& variable) const {
 
 Survey::Survey(const ir::Program& program, std::span<const Variable> variables, std::vector<ir::Expr> values,
                std::span<const ir::Store> stores) {
+  const auto is_surveyed = [&](const Index& index) {
+    return std::ranges::all_of(index.variables(),
+                               [&](const Variable& one) { return std::ranges::count(variables, one) > 0; });
+  };
   const auto note = [&](ir::TensorId tensor, const std::vector<Index>& subscripts, bool is_store) {
     const TensorType& type = program.tensors[tensor].type;
     Touch touch{tensor, &type, subscripts, position(type, subscripts), is_store};
     indices_.push_back(touch.position);
     const std::vector<ir::Condition> inside = bounds(type, subscripts);
     for (const ir::Condition& bound : inside) indices_.push_back(bound.index());
-    double points = 1;
-    for (const Variable& variable : touch.position.variables()) {
-      if (std::ranges::count(variables, variable) == 0) return;
-      points *= static_cast<double>(variable.extent());
+    if (!is_surveyed(touch.position)) return;
+    // A broadcast dimension's subscript is in the tests, though not in the position.
+    for (const ir::Condition& bound : inside) {
+      if (is_surveyed(bound.index())) tests_.push_back(bound);
     }
-    tests_.insert(tests_.end(), inside.begin(), inside.end());
+    double points = 1;
+    for (const Variable& variable : touch.position.variables()) points *= static_cast<double>(variable.extent());
     touch.bytes = std::min(points, static_cast<double>(type.elements())) * size_of(type.dtype);
     const auto smaller = std::ranges::upper_bound(touches_, touch.bytes, std::greater<>(), &Touch::bytes);
     touches_.insert(smaller, std::move(touch));

@@ -76,6 +76,15 @@ TEST_CASE("the terms of a blocked sum may be any function of two elements") {
   check_default("blocked", spec);
 }
 
+TEST_CASE("a padded window over a broadcast input may lie inside another reduction") {
+  Spec spec = operation("", {}, {{"x", "f32[2,231,17]"}, {"w", "f32[2,231,3]"}});
+  spec.source = R"(def f(x: T[B, M, N], w: T[B, M, R]) -> (y: T[B]) {
+    y[b] = max(m, o < 16: sum(i, r where o == i + 2 * r - 3: x[b, m, i] * w[b, m, r]))
+  })";
+  spec.tensors["x"].strides = {231, 1, 0};
+  for (const Accuracy& accuracy : check(spec, Device::open("cpu"))) CHECK(accuracy.passed());
+}
+
 TEST_CASE("a row of exponentials is computed once") {
   check_default("rows", operation("softmax", {}, {{"x", "f32[3,203]"}}), "terms[203]", {"cpu", "opencl"});
 }
