@@ -137,8 +137,13 @@ std::string Prelude::define(std::string_view name, kir::Type type, std::string_v
                                        name_of(type.element), type.lanes > 1 ? fmt::format("x{}", type.lanes) : "");
   if (!defined_.insert(self).second) return self;
   text.remove_prefix(text.find_first_not_of('\n'));
-  const std::string expanded =
-      (text.starts_with("__") ? "static " : "static inline ") + expand(text, {self, type, space});
+  std::string expanded = expand(text, {self, type, space});
+  // An optimizer moves the address of a local array into a function that it does not inline. PoCL then takes the array
+  // for a global one, which all work-groups share.
+  const bool must_inline = target_.backend == Backend::opencl && expanded.find("__local") != std::string::npos;
+  expanded.insert(0, must_inline              ? "static inline __attribute__((always_inline))\n"
+                     : text.starts_with("__") ? "static "
+                                              : "static inline ");
   for (std::string_view rest = expanded; !rest.empty(); take(rest, "\n")) {
     const std::string_view line = rest.substr(0, rest.find('\n'));
     definitions_.line(line);

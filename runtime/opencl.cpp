@@ -66,7 +66,7 @@ class Program final : public Executable {
       program_ = create("load a binary", cl.ReleaseProgram, cl.CreateProgramWithBinary, context, 1, &device, &size,
                         &binary, nullptr);
     }
-    // An emulated GPU is there to check schedules, and PoCL's optimizer changes the results of some with many barriers.
+    // An emulated GPU is there to check schedules, whose many barriers take PoCL's optimizer seconds.
     const char* options = plan.target.generation > 0 ? "-w -cl-opt-disable" : "-w";
     if (cl.BuildProgram(program_.get(), 1, &device, options, nullptr, nullptr) != CL_SUCCESS) {
       throw Error("the OpenCL driver rejects the generated code:\n" +
