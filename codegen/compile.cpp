@@ -1,10 +1,13 @@
 #include "codegen/compile.h"
 
 #include <llvm-c/Target.h>
+#include <llvm/IR/DiagnosticInfo.h>
+#include <llvm/IR/DiagnosticPrinter.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Passes/PassBuilder.h>
+#include <llvm/Support/ErrorHandling.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/IPO/AlwaysInliner.h>
 #include <llvm/Transforms/IPO/GlobalDCE.h>
@@ -18,6 +21,7 @@
 #include <llvm/Transforms/Scalar/SimplifyCFG.h>
 
 #include <mutex>
+#include <new>
 
 #include "codegen/frontend.h"
 #include "codegen/intrinsics.h"
@@ -45,9 +49,25 @@ Machine machine_of(const Target& target) {
          std::rbegin(kPtxVersions)->first);
 }
 
+/// Left to itself, LLVM ends the process. It is built without exceptions, so one that passes through it leaks what it
+/// was working on. This copy of LLVM is kiln's own, and no other in the process sees these handlers.
+void throw_in_place_of_aborting() {
+  llvm::install_fatal_error_handler([](void*, const char* why, bool) { internal_error(fmt::format("LLVM: {}", why)); });
+  llvm::install_bad_alloc_error_handler([](void*, const char*, bool) { throw std::bad_alloc(); });
+}
+
+/// Appends an error to a string, in place of printing it and exiting. Warnings and remarks are dropped.
+void log_error(const llvm::DiagnosticInfo* diagnostic, void* log) {
+  if (diagnostic->getSeverity() != llvm::DS_Error) return;
+  llvm::raw_string_ostream stream(*static_cast<std::string*>(log));
+  llvm::DiagnosticPrinterRawOStream printer(stream);
+  diagnostic->print(printer);
+}
+
 std::unique_ptr<llvm::TargetMachine> create_target_machine(const Machine& machine) {
   static std::once_flag once;
   std::call_once(once, [] {
+    throw_in_place_of_aborting();
     LLVMInitializeNVPTXTargetInfo();
     LLVMInitializeNVPTXTarget();
     LLVMInitializeNVPTXTargetMC();
@@ -104,6 +124,7 @@ class Compilation {
     const Machine machine = machine_of(target);
     machine_ = create_target_machine(machine);
     module_ = parse(standard_library(target.backend), source, machine, context_);
+    context_.setDiagnosticHandlerCallBack(log_error, &errors_);
     lower_intrinsics(*module_);
     set_attributes(*module_, target);
     optimize();
@@ -121,6 +142,7 @@ class Compilation {
     llvm::legacy::PassManager passes;
     ensure(!machine_->addPassesToEmitFile(passes, stream, nullptr, kind), "LLVM cannot emit code for this target");
     passes.run(*module_);
+    if (!errors_.empty()) internal_error("LLVM: " + errors_);
     return std::string(code);
   }
 
@@ -138,6 +160,7 @@ class Compilation {
     pipeline().run(*module_, modules);
   }
 
+  std::string errors_;
   llvm::LLVMContext context_;
   std::unique_ptr<llvm::TargetMachine> machine_;
   std::unique_ptr<llvm::Module> module_;

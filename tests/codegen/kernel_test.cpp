@@ -276,6 +276,16 @@ TEST_CASE("code for the oldest x86-64 runs through the C library's stand-ins") {
   CHECK(result == 20);
 }
 
+TEST_CASE("code that LLVM cannot compile is an error, after which it compiles other code") {
+  const auto compile = [](const std::string& statement) {
+    return codegen::compile("__kernel void test(__global int* p) { " + statement + " }", ptx_target("sm_80"));
+  };
+  const std::string good = compile("*p = 1;");
+  CHECK_THROWS_WITH_AS(compile("*p = __builtin_sinf(*p);"), doctest::Contains("LLVM: Cannot select"), Error);
+  CHECK_THROWS_WITH_AS(compile(R"(__asm__ volatile("" :: "n"(*p));)"), doctest::Contains("LLVM: "), Error);
+  CHECK(compile("*p = 1;") == good);
+}
+
 TEST_CASE("threads compile at once and get the same code") {
   const kir::Kernel kernel = arithmetic_kernel();
   std::vector<std::string> codes(4);
