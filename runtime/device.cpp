@@ -92,6 +92,7 @@ Device Device::open(std::string_view id) {
   }
   const auto& [devices, problem] = family->inventory();
   if (devices.empty()) refuse("there is no device {}: {}", id, problem);
+  if (colon == std::string_view::npos) index = std::ranges::max(devices, {}, &DeviceInfo::is_gpu).index;
   if (index >= devices.size()) refuse("there is no device {}; the last of its kind is {}", id, devices.back().id);
   return OpenDevices::instance().open(*family, static_cast<int>(index));
 }
