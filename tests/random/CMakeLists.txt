@@ -16,3 +16,15 @@ random_programs_test(cpu 200)
 random_programs_test(opencl 20)
 random_programs_test(emulated 30)
 random_programs_test(cuda 300)
+
+# Oclgrind is made the only OpenCL driver. It names the kernel in each report of a race or a stray access.
+find_file(KILN_OCLGRIND liboclgrind-rt-icd.so PATHS /usr/lib/oclgrind /usr/local/lib)
+function(oclgrind_test name)
+  add_test(NAME oclgrind_${name} COMMAND random_programs --device emulated ${ARGN})
+  set_tests_properties(oclgrind_${name} PROPERTIES
+    ENVIRONMENT "OCL_ICD_VENDORS=${KILN_OCLGRIND};OCLGRIND_DATA_RACES=1;OCLGRIND_LOCAL_MEM_SIZE=49152"
+    FAIL_REGULAR_EXPRESSION "Kernel: |OCLGRIND FATAL" SKIP_RETURN_CODE 77)
+endfunction()
+oclgrind_test(any --count 10)
+oclgrind_test(rows --count 15 --template rows)
+oclgrind_test(contraction --seed 29 --count 1 --template contraction)

@@ -47,18 +47,16 @@ Outcome attempt(Choices choices, std::uint64_t seed, const Device& device, const
   Outcome outcome{.tested = generate(choices), .choices = choices.made()};
   try {
     if (options.print) fmt::print("{}", outcome.tested.spec.source);
+    outcome.passed_over = !options.only.empty() && !ask_for_template(options.only, outcome.tested.spec, device);
+    if (outcome.passed_over) return outcome;
     Choices for_schedules(~seed);
     choose_schedules(for_schedules, outcome.tested.spec, device);
-    const auto& schedules = outcome.tested.spec.group_schedules;
-    outcome.passed_over =
-        !options.only.empty() && std::ranges::count(schedules, options.only, &Schedule::template_name) == 0;
-    if (outcome.passed_over) return outcome;
     if (options.print) fmt::print("{}\n", outcome.tested.spec.json());
     std::fflush(stdout);
     if (options.dry) {
       export_bundle(outcome.tested.spec, device);
     } else {
-      outcome.fault = find_difference(outcome.tested, device);
+      outcome.fault = find_difference(outcome.tested, seed, device);
     }
   } catch (const std::exception& error) {
     outcome.fault = error.what();
@@ -175,7 +173,7 @@ int main(int argc, char** argv) {
   app.add_option("--shrink", options.shrink, "How many smaller programs to try for each failure");
   app.add_option("--max-failures", options.max_failures, "Stop after this many");
   app.add_option("--out", options.out, "The folder for the specs that fail")->check(CLI::ExistingDirectory);
-  app.add_option("--template", options.only, "Run only the programs that use this one");
+  app.add_option("--template", options.only, "Ask for this one, and pass over the programs that it cannot compute");
   app.add_flag("--print", options.print, "Print each program before it runs");
   app.add_flag("--dry", options.dry, "Only generate the code: no driver compiles or runs it");
   CLI11_PARSE(app, argc, argv);

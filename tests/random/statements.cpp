@@ -140,6 +140,7 @@ struct Window {
   Axes weights;
   std::vector<std::string> constraints;
   double terms = 1;
+  bool has_two_images = false;  ///< Whether the weights have padding too, or are about as large as the image.
 
   Head head() const {
     const std::string where = fmt::format(" where {}", fmt::join(constraints, " and "));
@@ -165,7 +166,14 @@ void slide(Writer& writer, const Axis& axis, int64_t direction, Window& window) 
   window.output.push_back(kept);
   window.reduced = window.reduced + Axes{axis, summed};
   window.weights.push_back(summed);
+  window.has_two_images = window.has_two_images || 2 * axis.extent <= 3 * summed.extent || direction == 2;
   window.terms *= static_cast<double>(summed.extent);
+}
+
+/// A tap outside the image may count as 0 times the other factor, so that one is finite.
+Value convolved(Writer& writer, const Value& element, const Window& window) {
+  const Value weight = writer.operand(window.weights, window.constraints.empty() ? Special::infinity : Special::none);
+  return summed(window.head(), product(window.has_two_images ? finite(element) : element, weight));
 }
 
 void write_window(Writer& writer) {
@@ -197,11 +205,9 @@ void write_window(Writer& writer) {
   for (Axes* list : {&window.output, &window.weights}) std::ranges::reverse(*list);
   const Value element = writer.read(x, axes);
   if (window.reduced.empty()) return define_decorated(writer, axes, element);
-  const Head head = window.head();
   const bool pools = !mixed && choices.one_in(4);
-  define_decorated(
-      writer, window.output,
-      pools ? reduced(choices, head, element) : summed(head, product(element, writer.operand(window.weights))));
+  define_decorated(writer, window.output,
+                   pools ? reduced(choices, window.head(), element) : convolved(writer, element, window));
 }
 
 /// A matrix product, or a convolution in any direction, that is large enough for tensor cores.
@@ -224,8 +230,9 @@ void write_dense(Writer& writer) {
   const bool channels_last = choices.one_in(2);
   image.insert(channels_last ? image.end() : image.begin() + 1, inner);
   window.output.insert(channels_last ? window.output.end() : window.output.begin() + 1, outer);
-  const Value element = writer.read(writer.new_input(shape_of(image)), image);
-  define_decorated(writer, window.output, summed(window.head(), product(element, writer.operand(window.weights))));
+  const Value element =
+      writer.read(writer.new_input(shape_of(image), window.has_two_images ? Special::none : Special::infinity), image);
+  define_decorated(writer, window.output, convolved(writer, element, window));
 }
 
 /// A reduction whose condition ties it to one more index: a running one, or one into bins that data name.
@@ -259,7 +266,9 @@ void write_call(Writer& writer) {
   const DType type = x.dtype.value_or(DType::f32);
   const bool is_tame = x.dtype && is_real(type) && element.bound <= 4 && element.exact();
   const bool is_number = type != DType::boolean && type != DType::u32 && type != DType::u64;
-  if (is_tame) return writer.call("softmax", x, stored(type, {.bound = 1, .error = 1e-5}));
+  if (is_tame)
+    return writer.call("softmax", x,
+                       stored(type, {.bound = 1, .error = 1e-5, .special = std::min(element.special, Special::nan)}));
   if (!is_number) return define_decorated(writer, {}, {"1", 1});
   writer.call(writer.choices.among({"tril", "triu"}), x, element);
 }

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <array>
 #include <cmath>
 #include <cstring>
 
@@ -46,15 +47,23 @@ TensorView view_of(const std::vector<double>& values, const TensorType& type) {
   return {values.data(), DType::f64, type.shape};
 }
 
-/// Whole numbers. Few are large, so that the largest of a long row is not always the bound.
-std::vector<double> random_values(const TensorType& type, double bound, std::mt19937_64& engine) {
+/// Whole numbers. Few are large, so that the largest of a long row is not always the bound, and up to three are not
+/// finite, so that some results still are.
+std::vector<double> random_values(const TensorType& type, const Value& known, std::mt19937_64& engine) {
   const bool has_sign = type.dtype != DType::boolean && !is_unsigned(type.dtype);
   std::vector<double> values(type.elements());
   for (double& value : values) {
     const std::uint64_t bits = engine();
-    const auto limit = static_cast<std::uint64_t>(bits % 64 == 0 ? bound : std::min(bound, 3.0));
+    const auto limit = static_cast<std::uint64_t>(bits % 64 == 0 ? known.bound : std::min(known.bound, 3.0));
     value = static_cast<double>((bits >> 8U) % (limit + 1));
     if (has_sign && (bits & 128U) != 0) value = -value;
+  }
+  if (known.special == Special::none || values.empty()) return values;
+  constexpr std::array<double, 3> kSpecials = {NAN, INFINITY, -INFINITY};
+  for (std::uint64_t count = engine() % 4; count > 0; --count) {
+    const double special = kSpecials[known.special == Special::nan ? 0 : engine() % kSpecials.size()];
+    // The first element is often a pivot, or what a masked load falls back on.
+    values[engine() % 4 == 0 ? 0 : engine() % values.size()] = special;
   }
   return values;
 }
@@ -68,6 +77,7 @@ std::string compare(const TensorInfo& output, const TensorView& result, std::vec
     copy_elements(view_of(expected, type), rounded.view());
   }
   const auto is_wrong = [&](std::size_t i) {
+    if (!std::isfinite(expected[i])) return std::isnan(expected[i]) ? !std::isnan(actual[i]) : actual[i] != expected[i];
     const double allowed = error == 0 ? 0 : error + 2 * precision_of(type.dtype) * std::abs(expected[i]) + 0x1p-24;
     return !(std::abs(actual[i] - expected[i]) <= allowed);
   };
@@ -99,6 +109,15 @@ Schedule unlikely_request(Choices& choices, const Schedule& offer) {
 
 }  // namespace
 
+bool ask_for_template(const std::string& name, Spec& spec, const Device& device) {
+  spec.schedule.template_name = name;
+  try {
+    return !candidate_schedules(spec, device).empty();
+  } catch (const UserError&) {
+    return false;
+  }
+}
+
 void choose_schedules(Choices& choices, Spec& spec, const Device& device) {
   std::vector<std::vector<Schedule>> offers = candidate_schedules(spec, device);
   if (choices.one_in(2)) {
@@ -112,17 +131,17 @@ void choose_schedules(Choices& choices, Spec& spec, const Device& device) {
   for (const auto& own : offers) spec.group_schedules.push_back(any_offer(choices, own));
 }
 
-std::string find_difference(const Case& tested, const Device& device) {
+std::string find_difference(const Case& tested, std::uint64_t seed, const Device& device) {
   const Kernel kernel = compile(tested.spec, device, {.cache = false});
   const Stream stream = device.new_stream();
-  std::mt19937_64 engine(1);  // NOLINT(cert-msc32-c, cert-msc51-cpp): a failure must repeat.
+  std::mt19937_64 engine(seed);
   std::vector<Fenced> tensors;
   std::vector<TensorView> on_host;
   std::vector<TensorView> inputs;
   std::vector<TensorView> outputs;
   for (const TensorInfo& input : kernel.inputs()) {
     const Fenced& tensor = tensors.emplace_back(device, input.type);
-    const std::vector<double> values = random_values(input.type, tested.values.at(input.name).bound, engine);
+    const std::vector<double> values = random_values(input.type, tested.values.at(input.name), engine);
     copy_elements(on_host.emplace_back(tensor.on_host()), view_of(values, input.type));
     inputs.push_back(tensor.on_device());
   }

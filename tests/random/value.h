@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 #include "kiln/dtype.hpp"
@@ -7,21 +8,30 @@
 
 namespace kiln::random {
 
+/// What a value may be besides a finite number. Each allows those before it.
+enum class Special : std::uint8_t { none, nan, infinity };
+
 /// An expression as source, with what is known of its values. Data are small whole numbers, so most arithmetic is exact
 /// in any order, and must match the reference to the bit. Only exact values are compared or rounded to integers: a
 /// rounding error could flip those.
 struct Value {
   std::string text;
-  double bound = 0;  ///< No value is larger in magnitude.
+  double bound = 0;  ///< No finite value is larger in magnitude.
   double grain = 1;  ///< A power of two that divides every value, if they are exact.
   double error = 0;  ///< How far a right kernel can be from the reference.
+  Special special = Special::none;
 
   bool exact() const { return error == 0; }
-  Value written(std::string other_text) const { return {std::move(other_text), bound, grain, error}; }
+  Value written(std::string other_text) const { return {std::move(other_text), bound, grain, error, special}; }
 };
 
 /// The functions that generated programs call.
 inline constexpr std::string_view kPrelude = "fn or_zero(v) = if isnan(v) then 0 else v\n";
+
+/// With the infinities clamped to the bound.
+Value bounded(const Value& a);
+/// The same, and with 0 for NaN.
+Value finite(const Value& a);
 
 Value unary(Choices& choices, const Value& a);
 Value binary(Choices& choices, const Value& a, const Value& b);

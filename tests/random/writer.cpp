@@ -55,6 +55,7 @@ Writer::Writer(Choices& source)
     : choices(source),
       budget_(choices.among<int64_t>({300, 3000, 3000, 20000, 20000, 20000, 100000, 400000})),
       usual_type_(choices.among({f32, f32, f32, f16, f16, bf16, f64, i32})),
+      special_(choices.among({Special::none, Special::none, Special::nan, Special::infinity})),
       plain_layouts_(!choices.one_in(2)),
       awkward_names_(choices.one_in(10)) {}
 
@@ -97,12 +98,13 @@ Tensor Writer::subject(int least_rank) {
   return new_input(choices.shuffled(shape));
 }
 
-Tensor Writer::new_input(const std::vector<int64_t>& shape) {
+Tensor Writer::new_input(const std::vector<int64_t>& shape, Special most) {
   const DType type = choices.one_in(6)
                          ? choices.among({f32, f16, bf16, f64, i8, u8, i16, u16, i32, u32, i64, u64, boolean})
                          : usual_type_;
   const double bound = type == boolean ? 1 : choices.among({3, 3, 120});
-  return tensors_.emplace_back(Tensor{fresh_name("x"), shape, {.bound = bound}, type, true});
+  const Special special = is_real(type) ? std::min(special_, most) : Special::none;
+  return tensors_.emplace_back(Tensor{fresh_name("x"), shape, {.bound = bound, .special = special}, type, true});
 }
 
 Value Writer::read(const Tensor& tensor, const Axes& subscripts) {
@@ -113,9 +115,9 @@ Value Writer::read(const Tensor& tensor, const Axes& subscripts) {
   return value.written(type == u32 || type == u64 || type == boolean ? "i32(" + text + ")" : text);
 }
 
-Value Writer::operand(const Axes& subscripts) {
+Value Writer::operand(const Axes& subscripts, Special most) {
   const Axes ordered = choices.one_in(2) ? choices.shuffled(subscripts) : subscripts;
-  return read(new_input(shape_of(ordered)), ordered);
+  return read(new_input(shape_of(ordered), most), ordered);
 }
 
 std::string Writer::subscript(int64_t size, const Axes& scope, std::vector<std::string>& guards) {
@@ -214,7 +216,8 @@ Value Writer::decorated(Value core, const Axes& scope) {
 Tensor Writer::define(const Axes& indices, const Value& value) {
   Tensor tensor{fresh_name("t"), shape_of(indices), value};
   if (choices.one_in(4)) tensor.dtype = output_type(choices, value);
-  const std::string text = tensor.dtype == boolean ? value.text + " > 0" : value.text;
+  if (tensor.dtype && is_integer(*tensor.dtype)) tensor.value = bounded(value);
+  const std::string text = tensor.dtype == boolean ? value.text + " > 0" : tensor.value.text;
   body_ += fmt::format("  {}[{}] = {}\n", tensor.name, declared(indices), text);
   return tensors_.emplace_back(tensor);
 }

@@ -53,10 +53,10 @@ class Writer {
 
   /// The tensor that the next statement is about: mostly the last one, or else a new input.
   Tensor subject(int least_rank);
-  Tensor new_input(const std::vector<int64_t>& shape);
+  Tensor new_input(const std::vector<int64_t>& shape, Special most = Special::infinity);
   Value read(const Tensor& tensor, const Axes& subscripts);
   /// Reads a new input with these subscripts, in any order.
-  Value operand(const Axes& subscripts);
+  Value operand(const Axes& subscripts, Special most = Special::infinity);
 
   Value expression(const Axes& scope, int64_t depth);
   /// `core` with some operations around it.
@@ -78,6 +78,7 @@ class Writer {
 
   int64_t budget_;
   DType usual_type_;
+  Special special_;
   bool plain_layouts_;
   bool awkward_names_;
   int names_ = 0;
