@@ -71,6 +71,11 @@ fs::path default_directory() {
 
 }  // namespace
 
+std::string cache_key(Spec spec, const Target& target, const DeviceInfo& device, std::string_view build) {
+  spec.tune = {};
+  return digest(fmt::format("{}\n{}\n{}\n{}\n{}", spec.json(), describe(target), device.name, device.driver, build));
+}
+
 DiskCache::DiskCache(fs::path directory, std::int64_t limit_bytes)
     : directory_(std::move(directory)),
       limit_bytes_(limit_bytes),

@@ -4,11 +4,15 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "kiln/compile.hpp"
 #include "plan/plan.h"
 
 namespace kiln::compiler {
+
+/// A digest of all that a plan and a driver's binary depend on. The library's source is part of the `build`.
+std::string cache_key(Spec spec, const Target& target, const DeviceInfo& device, std::string_view build);
 
 /// Plans in a directory that any number of processes share. Whatever goes wrong with it is a miss, never an error. Keys
 /// are digests.

@@ -12,7 +12,6 @@
 #include "plan/serialize.h"
 #include "runtime/loaded_plan.h"
 #include "support/build_id.h"
-#include "support/digest.h"
 #include "support/error.h"
 #include "support/shared_cache.h"
 
@@ -38,13 +37,6 @@ struct Memory {
 Memory& memory() {
   static auto* const instance = new Memory;
   return *instance;
-}
-
-/// Of everything that the plan and the driver's binary depend on. The library's source is part of the build.
-std::string key_of(Spec spec, const Device& device) {
-  spec.tune = {};
-  return digest(fmt::format("{}\n{}\n{}\n{}\n{}", spec.json(), describe(device.driver().target()), device.info().name,
-                            device.info().driver, build_id()));
 }
 
 Kernel build(const Spec& spec, const Device& device, bool keep_binary) {
@@ -86,7 +78,7 @@ std::string bundle_of(const Spec& spec, const Target& target, const std::string&
 Kernel compile(const Spec& given, const Device& device, const CompileOptions& options) {
   const Spec spec = compiler::apply_lock(given, device.driver().target(), device.info().name).spec;
   if (!options.cache) return build(spec, device, /*keep_binary=*/false);
-  const std::string key = key_of(spec, device);
+  const std::string key = compiler::cache_key(spec, device.driver().target(), device.info(), build_id());
   std::optional<Kernel> kernel;
   const auto plan =
       memory().plans.get(key, [&] { return kernel.emplace(load_or_build(spec, device, key)).loaded().plan; });

@@ -67,6 +67,7 @@ double tuner::tolerance(const Interface& tensors, const TensorInfo& output, Prec
 }
 
 std::vector<Accuracy> check(const Spec& spec, const Device& device) {
+  tuner::require_room(device.info(), infer(spec));
   const Kernel kernel = compile(spec, device);
   tuner::Testbed testbed(device, {kernel.inputs(), kernel.outputs()});
   const std::vector<Buffer>& results = testbed.run(kernel);

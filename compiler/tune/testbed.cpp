@@ -42,7 +42,8 @@ std::vector<TensorView> views_of(const std::vector<Buffer>& buffers, const std::
   return views;
 }
 
-/// Refuses before any data is made up. Each tensor is held twice: once pristine, and once to launch on.
+}  // namespace
+
 void require_room(const DeviceInfo& device, const Interface& tensors) {
   double bytes = 0;
   for (const auto* list : {&tensors.inputs, &tensors.outputs}) {
@@ -53,8 +54,6 @@ void require_room(const DeviceInfo& device, const Interface& tensors) {
            device.memory_bytes);
   }
 }
-
-}  // namespace
 
 HostTensor random_tensor(const TensorType& type, unsigned seed) {
   // One run of values is repeated, which is quick. Its length is prime, so that no two rows or planes are alike.

@@ -10,6 +10,9 @@ namespace kiln::tuner {
 /// What an output holds before a kernel writes it. Repeated, it is huge in every real type but `f16`, where it is NaN.
 inline constexpr std::byte kPoison{0x7e};
 
+/// Refuses tensors that a `Testbed` has no room for. It holds each twice: once pristine, and once to launch on.
+void require_room(const DeviceInfo& device, const Interface& tensors);
+
 /// The same values at every call: reals between -2 and 2, and small integers.
 HostTensor random_tensor(const TensorType& type, unsigned seed);
 

@@ -62,7 +62,10 @@ std::vector<Tuning> tune(List<Spec> specs, const Device& device, const TuneOptio
     refuse("the budget and the time-out must be positive");
   }
   std::vector<tuner::Space> spaces;
-  for (const Spec& spec : specs) spaces.emplace_back(spec, device);
+  for (const Spec& spec : specs) {
+    tuner::require_room(device.info(), infer(spec));
+    spaces.emplace_back(spec, device);
+  }
   if (!options.lock.empty()) compiler::extend_lock(options.lock, {});  // to learn now that it can be written
 
   tuner::Crew crew;

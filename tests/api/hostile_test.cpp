@@ -54,8 +54,17 @@ TEST_CASE("a device that lacks the memory refuses, and goes on working") {
   on_every_device([](const Device& device) {
     CHECK_REFUSED(Buffer(device, std::int64_t{1} << 50), "cannot allocate");
     CHECK_REFUSED(check(scale_spec(std::int64_t{1} << 39), device), "cannot allocate");
+    CHECK_REFUSED(tune({scale_spec(std::int64_t{1} << 39)}, device, {}), "cannot allocate");
     CHECK(run_on_ramp(compile(scale_spec(3), device, {.cache = false})) == ramp(3, 2));
   });
+}
+
+TEST_CASE("a view that is offset, reversed or broadcast still gets vector code") {
+  for (const TensorSpec& view : {TensorSpec{.offset = 1}, {.strides = {{64, -1}}}, {.strides = {{0, 1}}}}) {
+    Spec spec = scale_spec(0);
+    spec.tensors["x"] = {.dtype = DType::f32, .shape = {{4096, 64}}, .strides = view.strides, .offset = view.offset};
+    CHECK(emit(spec, kPtx, Stage::ptx).find("st.global.v4.f32") != std::string::npos);
+  }
 }
 
 TEST_CASE("a tensor may have more than 2^31 elements") {
@@ -125,7 +134,7 @@ TEST_CASE("a spec as people write it means the same as a tidy one, or is told wh
   CHECK_REFUSED(code("F32", "8", "2"), "'F32' is not a type");
   CHECK(code("f32", "8.0", "2") == emit(tidy, kPtx, Stage::groups));
   CHECK_REFUSED(code("f32", "8.5", "2"), "shape[2] must be an integer");
-  CHECK_REFUSED(code("f32", "8", "2.0"), "integer");
+  CHECK_REFUSED(code("f32", "8", "2.0"), "filter = 2.0");
 }
 
 }  // namespace

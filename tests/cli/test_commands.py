@@ -83,6 +83,12 @@ def test_the_cache_fills_and_is_cleared(command, tmp_path):
     assert " 0 entries" in command("cache", "--clear", **cache).stdout
 
 
+def test_it_runs_where_no_cache_can_be_made(command):
+    nowhere = {"KILN_CACHE_DIR": "", "XDG_CACHE_HOME": "", "HOME": "/dev/null"}
+    assert "y: ok" in command("check", *MVN, "--device", "cpu", **nowhere).stdout
+    assert "not in use: it cannot be made" in command("cache", **nowhere).stdout
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

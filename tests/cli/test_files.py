@@ -124,3 +124,23 @@ def test_an_output_is_written_through_a_link(copy, tmp_path):
     copy("x.npy", "y.npy")
     assert_array_equal(np.load(tmp_path / "real.npy"), MATRIX)
     assert (tmp_path / "real.npy").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_palette_keeps_its_transparency(copy, tmp_path):
+    image = Image.fromarray(PIXELS).quantize(8)
+    image.save(tmp_path / "x.png")
+    copy("x.png", "y.npy")
+    assert_array_equal(np.load(tmp_path / "y.npy"), image.convert("RGBA"))
+
+
+def test_paths_may_have_spaces_accents_and_any_other_sign(command, tmp_path):
+    folder = tmp_path / "mes données */ a=b,\n[1]"
+    folder.mkdir(parents=True)
+    (folder / "é.kiln").write_text("def twice(x: T[M, N]) -> (y: T[M, N]) {\n\ty[i, j]\t= 2 * x[i, j] # é\n}", "utf-8")
+    (folder / "é.json").write_text(json.dumps({"file": "é.kiln"}))
+    np.save(folder / "é.npy", MATRIX)
+    places = {"KILN_CACHE_DIR": str(folder / "cache"), "KILN_DUMP_DIR": str(folder / "dumps")}
+    command("run", folder / "é.json", "--in", f"x={folder}/é.npy", "--out", f"y={folder}/ü.npy", **places)
+    assert_array_equal(np.load(folder / "ü.npy"), 2 * MATRIX)
+    (dump,) = (folder / "dumps").glob("twice-*/twice.cl")
+    assert "données" not in dump.read_text()

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <set>
 
 #include "compiler/disk_cache.h"
 #include "support/digest.h"
@@ -35,6 +36,18 @@ bool holds_in_processes(int count, const Work& work) {
     held = held && status == 0;
   }
   return held;
+}
+
+TEST_CASE("another device, driver or build of kiln has another key") {
+  const Spec spec{.op = "mvn"};
+  const DeviceInfo device{.name = "a GPU", .driver = "1.0"};
+  const std::set keys = {compiler::cache_key(spec, {}, device, "build"),
+                         compiler::cache_key(spec, {}, device, "rebuild"),
+                         compiler::cache_key(spec, {}, {.name = "a GPU", .driver = "1.1"}, "build"),
+                         compiler::cache_key(spec, {}, {.name = "another", .driver = "1.0"}, "build"),
+                         compiler::cache_key(spec, {.architecture = "x86-64"}, device, "build")};
+  CHECK(keys.size() == 5);
+  CHECK(keys.contains(compiler::cache_key({.op = "mvn", .tune = {.budget_seconds = 1}}, {}, device, "build")));
 }
 
 TEST_CASE("an entry that is damaged, misplaced or open to others is a miss") {
@@ -80,6 +93,22 @@ TEST_CASE("a full disk leaves no entry and no error") {
     return true;
   }));
   CHECK(fs::is_empty(folder.path()));
+}
+
+TEST_CASE("a writer that is killed halfway leaves a miss") {
+  const ScratchDirectory folder;
+  const DiskCache cache(folder.path(), kLimit);
+  CHECK_FALSE(holds_in_processes(1, [&] {
+    const rlimit limit{2000, 2000};
+    std::signal(SIGXFSZ, [](int /*number*/) { std::raise(SIGKILL); });
+    setrlimit(RLIMIT_FSIZE, &limit);
+    cache.store(kKey, kPlan);
+    return true;
+  }));
+  CHECK(cache.info().bytes == 2000);
+  CHECK_FALSE(cache.find(kKey));
+  cache.store(kKey, kPlan);
+  CHECK(cache.find(kKey));
 }
 
 TEST_CASE("processes that write one entry at once never see half of it") {

@@ -1,5 +1,8 @@
 """The Python module's conventions."""
 
+import locale
+import subprocess
+
 import numpy as np
 import pytest
 import torch
@@ -66,3 +69,21 @@ def test_calls_follow_the_current_stream_and_can_be_captured():
     x.normal_()
     graph.replay()
     assert_close(y.cpu().numpy(), mvn(x.cpu().numpy()))
+
+
+def test_a_c_locale_with_a_decimal_comma_changes_no_result(tmp_path, monkeypatch):
+    (tmp_path / "comma.txt").write_text(
+        'LC_NUMERIC\ndecimal_point ","\nthousands_sep "."\ngrouping 3\nEND LC_NUMERIC\n'
+    )
+    subprocess.run(["localedef", "--quiet", "--force", "-i", tmp_path / "comma.txt", tmp_path / "comma"], check=False)
+    monkeypatch.setenv("LOCPATH", str(tmp_path))
+    try:
+        locale.setlocale(locale.LC_NUMERIC, "comma")
+    except locale.Error:
+        pytest.skip("localedef cannot make a locale here")
+    try:
+        assert locale.str(0.5) == "0,5"
+        line = kiln.define("def line(x: T[N]; a) -> (y: T[N]) { y[i] = a * x[i] + 1234.25 }")
+        assert (line(np.ones(12345, np.float32), a=0.5, device="cpu") == 1234.75).all()
+    finally:
+        locale.setlocale(locale.LC_NUMERIC, "C")
