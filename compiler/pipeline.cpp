@@ -22,7 +22,8 @@ std::string heading(const Spec& spec, const Compilation& result);
 
 Compilation run_pipeline(const Spec& spec, const Target& target, Stage last) {
   Compilation result;
-  result.program = spec.grad.empty() ? language::bind(request_of(spec)) : bind_gradient(request_of(spec), spec.grad);
+  const passes::Orders orders = orders_of(spec);
+  result.program = orders.empty() ? language::bind(request_of(spec)) : bind_gradient(request_of(spec), orders);
   if (last == Stage::tensor) return result;
 
   result.fused = passes::fuse(passes::solve_constraints(result.program));

@@ -171,6 +171,11 @@ constexpr Key<Spec> kSpecKeys[] = {
      [](const Spec& spec) { return unless_empty(spec.dynamic); }},
     {"grad", [](Spec& spec, const JsonField& field) { spec.grad = field.texts(); },
      [](const Spec& spec) { return unless_empty(spec.grad); }},
+    {"grad_again",
+     [](Spec& spec, const JsonField& field) {
+       std::ranges::transform(field.items(), back_inserter(spec.grad_again), &JsonField::texts);
+     },
+     [](const Spec& spec) { return unless_empty(spec.grad_again); }},
     {"precision", read_precision,
      [](const Spec& spec) { return Json(kPrecisionNames[static_cast<int>(spec.precision)]); }},
     {"schedule", read_schedules, write_schedules},

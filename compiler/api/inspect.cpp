@@ -7,8 +7,8 @@
 #include "codegen/compile.h"
 #include "compiler/apply_lock.h"
 #include "compiler/dump.h"
+#include "compiler/gradient.h"
 #include "compiler/language/library.h"
-#include "compiler/passes/differentiate.h"
 #include "compiler/pipeline.h"
 #include "compiler/targets.h"
 #include "ir/interpreter.h"
@@ -80,12 +80,8 @@ std::vector<const void*> attach(ir::Program& program, Tensors inputs) {
 std::string_view version() { return KILN_VERSION; }
 
 Signature signature(const Spec& spec) {
-  language::Signature def = language::signature(spec.source, spec.file_name, spec.op);
-  if (!spec.grad.empty()) {
-    for (const std::string& output : def.real_outputs) def.inputs.push_back({passes::gradient_name(output)});
-    def.outputs.clear();
-    for (const std::string& input : spec.grad) def.outputs.push_back(passes::gradient_name(input));
-  }
+  const language::Signature def = compiler::gradient_signature(
+      language::signature(spec.source, spec.file_name, spec.op), compiler::orders_of(spec));
   Signature result{.name = def.name, .text = heading_of(def), .outputs = def.outputs};
   for (const auto& input : def.inputs) result.inputs.push_back({input.name, input.optional});
   for (const auto& [name, value] : def.parameters) result.params.push_back({name, value.has_value()});

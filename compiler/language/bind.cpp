@@ -42,7 +42,7 @@ ir::Program bind(const Request& request) {
   check_names(request.tensors, tensor_names, "tensor", def);
   check_names(request.params, names_of(def.parameters), "parameter", def);
 
-  Evaluator evaluator(request.mark_slopes ? 1 : 0);
+  Evaluator evaluator(request.derivative_orders);
   Scope& library_scope = evaluator.new_scope({.module = &library_module()});
   Scope& user_scope = evaluator.new_scope({.parent = &library_scope, .module = &user});
   ir::Program program{.name = std::string(def.name.text())};

@@ -15,8 +15,9 @@ struct Request {
   std::string op;                             ///< Empty for the last `def` of `source`.
   std::map<std::string, std::string> params;  ///< Each as kiln source: `2`, `[2, 1]`, `relu`, `v => v * v`.
   std::map<std::string, TensorSpec> tensors;  ///< An optional input that is not here is absent.
-  /// Whether the program will be differentiated. The derivatives that `fn`s state are then marked by `with_slope`.
-  bool mark_slopes = false;
+  /// How many times the program will be differentiated. The derivatives that `fn`s state are marked by `with_slope`,
+  /// up to that order.
+  int derivative_orders = 0;
 };
 
 /// Parses the source and binds shapes, types and parameters. Afterwards packs and calls are expanded, every conversion

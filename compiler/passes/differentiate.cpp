@@ -48,8 +48,8 @@ std::optional<DType> contraction_type(const Expr& value) {
 /// it reads.
 class Differentiator {
  public:
-  Differentiator(const ir::Program& forward, const std::vector<TensorId>& wanted)
-      : program_(forward), active_(forward.tensors.size()), contributions_(forward.tensors.size()) {
+  Differentiator(const ir::Program& forward, const std::vector<TensorId>& wanted, std::size_t order)
+      : program_(forward), order_(order), active_(forward.tensors.size()), contributions_(forward.tensors.size()) {
     for (const TensorId input : wanted) active_[input] = true;
     for (std::size_t id = 0; id < active_.size(); ++id) {
       ir::Tensor& tensor = program_.tensors[id];
@@ -69,11 +69,13 @@ class Differentiator {
     for (const TensorId input : wanted) finish(input);
   }
 
-  ir::Program program() && {
+  /// The stated derivatives stay marked unless this is the last order.
+  ir::Program program(bool is_last) && {
     for (ir::Tensor& tensor : program_.tensors) {
       if (!tensor.definition) continue;
-      tensor.definition->value =
-          ir::rewrite(ir::without_slopes(tensor.definition->value), [&](const Expr& node) { return provable(node); });
+      Expr& value = tensor.definition->value;
+      value =
+          ir::rewrite(is_last ? ir::without_slopes(value) : value, [&](const Expr& node) { return provable(node); });
     }
     return std::move(program_);
   }
@@ -100,7 +102,7 @@ class Differentiator {
     if (!is_real(tensor.type.dtype)) return;
     const std::vector<Variable> indices = fresh_indices(output);
     const Expr given = element(static_cast<TensorId>(program_.tensors.size()), tensor.type.dtype, indices);
-    program_.tensors.push_back({gradient_name(tensor.name), ir::Role::input, tensor.type});
+    program_.tensors.push_back({gradient_name(tensor.name, order_), ir::Role::input, tensor.type});
     contributions_[output].push_back({indices, element(output, tensor.type.dtype, indices), {.value = given}});
   }
 
@@ -132,7 +134,7 @@ class Differentiator {
   void finish(TensorId input) {
     const std::vector<Variable> indices = fresh_indices(input);
     const Expr value = ir::convert(program_.tensors[input].type.dtype, gather(input, indices).value);
-    ir::define(program_, gradient_name(program_.tensors[input].name), indices, value);
+    ir::define(program_, gradient_name(program_.tensors[input].name, order_), indices, value);
     program_.tensors.back().role = ir::Role::output;
     program_.outputs.push_back(static_cast<TensorId>(program_.tensors.size() - 1));
   }
@@ -161,7 +163,7 @@ class Differentiator {
     }
     ir::Substitution own;
     for (std::size_t d = 0; d < indices.size(); ++d) own.emplace_back(indices[d], variables[d]);
-    adjoint.value = ir::substitute(keep(gradient_name(tensor.name), indices, adjoint.value), own);
+    adjoint.value = ir::substitute(keep(gradient_name(tensor.name, order_), indices, adjoint.value), own);
     for (Expr& guard : adjoint.guards) guard = ir::substitute(guard, own);
 
     if (const auto* reduce = tensor.definition->value.as<ir::Reduce>()) {
@@ -244,6 +246,7 @@ class Differentiator {
   }
 
   ir::Program program_;
+  std::size_t order_;
   std::vector<bool> active_;  ///< Whether a tensor of the forward program depends on a wanted input.
   std::vector<std::vector<Contribution>> contributions_;
 };
@@ -304,13 +307,16 @@ void refuse_clashes(const ir::Program& gradient) {
 
 }  // namespace
 
-ir::Program differentiate(const ir::Program& program, const std::vector<std::string>& inputs) {
-  const std::vector<TensorId> wanted = find_inputs(program, inputs);
-  const auto is_real_tensor = [&](TensorId id) { return is_real(program.tensors[id].type.dtype); };
-  if (std::ranges::none_of(program.outputs, is_real_tensor))
-    refuse("{} has no real output, and so no gradient", program.name);
-  ir::Program gradient = tidy(Differentiator(outline_reductions(program), wanted).program());
-  refuse_clashes(gradient);
+ir::Program differentiate(const ir::Program& program, const Orders& orders) {
+  ir::Program gradient = program;
+  for (std::size_t order = 1; order <= orders.size(); ++order) {
+    const std::vector<TensorId> wanted = find_inputs(gradient, orders[order - 1]);
+    const auto is_real_tensor = [&](TensorId id) { return is_real(gradient.tensors[id].type.dtype); };
+    if (std::ranges::none_of(gradient.outputs, is_real_tensor))
+      refuse("{} has no real output, and so no gradient", gradient.name);
+    gradient = tidy(Differentiator(outline_reductions(gradient), wanted, order).program(order == orders.size()));
+    refuse_clashes(gradient);
+  }
   return gradient;
 }
 

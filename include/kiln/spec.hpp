@@ -72,6 +72,8 @@ struct KILN_API Spec {
   std::map<std::string, TensorSpec> tensors;  ///< An optional input that is not here is absent.
   std::vector<std::string> dynamic;           ///< Sizes that stay run-time values.
   std::vector<std::string> grad;              ///< Inputs: compile the gradient with respect to these instead.
+  /// For higher derivatives: each list names inputs of the gradient so far, which is differentiated again.
+  std::vector<std::vector<std::string>> grad_again;
   Precision precision = Precision::exact;
   Schedule schedule;                      ///< Fixes each of its knobs in every group that has that knob.
   std::vector<Schedule> group_schedules;  ///< None, or one for each group. They take precedence over `schedule`.

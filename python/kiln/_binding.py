@@ -41,6 +41,13 @@ class Binding:
         return outputs
 
 
+def differentiated(spec: Mapping[str, Any], inputs: Sequence[str]) -> dict[str, Any]:
+    """The spec of the gradient with respect to these inputs."""
+    if "grad" not in spec:
+        return {**spec, "grad": inputs}
+    return {**spec, "grad_again": [*spec.get("grad_again", []), inputs]}
+
+
 @lru_cache(maxsize=4096)
 def unpickled_binding(program: str, pickled_keywords: bytes) -> Binding:
     params = pickle.loads(pickled_keywords)

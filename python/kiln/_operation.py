@@ -7,7 +7,7 @@ from typing import Any
 
 from kiln import _core
 from kiln._arrays import LIBRARIES, Array, as_sequence, first_of, given_outputs, result_of
-from kiln._binding import binding_of
+from kiln._binding import binding_of, differentiated
 from kiln._kernel import Schedule, plain_candidates
 
 
@@ -45,12 +45,11 @@ class Operation:
     def grad(self, *inputs: str) -> "Operation":
         """The gradient with respect to these inputs.
 
-        It takes this operation's inputs and parameters, and `d_y` for each real output `y`.
+        It takes this operation's inputs and parameters, and `d_y` for each real output `y`. It has gradients in turn.
         """
-        program = json.loads(self._program)
-        if not inputs or "grad" in program:
-            raise _core.UserError("grad takes the names of inputs of an operation that is no gradient itself")
-        return Operation(program | {"grad": inputs})
+        if not inputs:
+            raise _core.UserError("grad needs the name of at least one input")
+        return Operation(differentiated(json.loads(self._program), inputs))
 
     def spec(self, *tensors: Array | None, **keywords: Any) -> dict[str, Any]:
         """The spec that this call would compile."""

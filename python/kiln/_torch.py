@@ -12,7 +12,7 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from kiln import _core
 from kiln._arrays import DTYPE_NAMES, Array, Library, as_sequence, device_at
-from kiln._binding import Binding, binding_of
+from kiln._binding import Binding, binding_of, differentiated
 
 DTYPES = {name: getattr(torch, long_name) for name, long_name in DTYPE_NAMES.items()}
 NAMES = {dtype: name for name, dtype in DTYPES.items()}
@@ -84,20 +84,19 @@ def remember(ctx: Any, inputs: tuple[list[Tensor], str, str], output: list[Tenso
 @lru_cache(maxsize=4096)
 def gradient_of(spec: str, wanted: tuple[str, ...]) -> str:
     forward = json.loads(spec)
-    if "grad" in forward:
-        raise _core.UserError("kiln has no second derivatives")
     forward.pop("schedule", None)  # The gradient has other groups, with other knobs.
-    return json.dumps(forward | {"grad": wanted})
+    return json.dumps(differentiated(forward, wanted))
 
 
 def backward(ctx: Any, d_outputs: list[Tensor]) -> tuple[list[Tensor | None], None, None]:
     forward = parsed_binding(ctx.spec)
     names = [*compress(forward.input_names, map(int, ctx.given))]
     wanted = tuple(compress(names, ctx.needs_input_grad[0]))
-    known = dict(zip(names, ctx.saved_tensors, strict=True))
-    known |= compress(zip([f"d_{name}" for name in forward.output_names], d_outputs, strict=True), ctx.is_real)
+    inputs = spread(ctx.saved_tensors, ctx.given.ljust(len(forward.input_names), "0"))
     spec = gradient_of(ctx.spec, wanted)
-    d_inputs = record(spec, [known.get(name) for name in parsed_binding(spec).input_names])
+    seed_names = parsed_binding(spec).input_names[len(inputs) :]  # each is d_NAME, or d3_NAME at the third order
+    seeds = dict(compress(zip(forward.output_names, d_outputs, strict=True), ctx.is_real))
+    d_inputs = record(spec, inputs + [seeds.get(name.partition("_")[2]) for name in seed_names])
     return [d_inputs[wanted.index(name)] if name in wanted else None for name in names], None, None
 
 

@@ -15,8 +15,8 @@ using Names = std::vector<std::string>;
 using Shapes = std::map<std::string, std::vector<int64_t>>;
 
 ir::Program gradient(Request forward, const Names& inputs) {
-  forward.mark_slopes = true;
-  return passes::differentiate(language::bind(forward), inputs);
+  forward.derivative_orders = 1;
+  return passes::differentiate(language::bind(forward), {inputs});
 }
 
 Values random_values(const std::vector<int64_t>& shape, std::mt19937& random) {

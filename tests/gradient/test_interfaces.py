@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 import kiln
 from oracles import assert_close, random
@@ -26,6 +27,47 @@ def test_the_gradient_of_printed_source_is_a_second_derivative(command):
     first = kiln.define(command("grad", "activation", "--set", "act=sin", "--tensor", "x=f64[4]").stdout)
     x, ones = random(4, dtype=np.float64), np.ones(4)
     assert_close(first.grad("x")(x, ones, d_d_x=ones), -np.sin(x))
+
+
+def test_a_gradient_has_gradients_to_any_order():
+    x, seed = random(4, dtype=np.float64), random(4, dtype=np.float64, seed=1)
+    second = kiln.ops.activation.grad("x").grad("x", "d_y")
+    d_x, d_d_y = second(x, d_y=seed, d_d_x=seed, act="sin")
+    assert_close(d_x, -np.sin(x) * seed**2)
+    assert_close(d_d_y, np.cos(x) * seed)
+    third = second.grad("x")(x, d_y=seed, d_d_x=seed, d3_d_x=seed, d3_d_d_y=0 * seed, act="sin")
+    assert_close(third, -np.cos(x) * seed**3)
+
+
+def test_a_stated_derivative_holds_at_the_second_order():
+    # A surrogate: the step's own derivatives are all 0.
+    spike = kiln.define("""
+        fn soft(v) = v diff 3 * v
+        fn step(v) = if v > 0 then 1.0 else 0.0 diff soft(v)
+        def spike(x: T[N]) -> (y: T[N]) { y[i] = x[i] * step(x[i]) }""")
+    x = torch.tensor([-1.0, 2.0], requires_grad=True)
+    (first,) = torch.autograd.grad(spike(x).sum(), x, create_graph=True)
+    (second,) = torch.autograd.grad(first.sum(), x)
+    assert first.tolist() == [1, 5]  # step + x * x
+    assert second.tolist() == [1, 16]  # 2 * x + 3 * x * x
+
+
+@pytest.mark.parametrize(
+    ("op", "shapes", "params"),
+    [
+        ("layer_norm", [(3, 4), (4,), (4,)], {}),
+        ("conv", [(1, 2, 5), (2, 2, 2)], dict(stride=2, act="gelu")),
+        ("log_softmax", [(2, 3)], {}),
+    ],
+)
+def test_pytorch_differentiates_twice(op, shapes, params):
+    inputs = [torch.tensor(random(*shape, dtype=np.float64), requires_grad=True) for shape in shapes]
+    assert torch.autograd.gradgradcheck(lambda *tensors: getattr(kiln.ops, op)(*tensors, **params), inputs)
+
+
+def test_an_order_must_name_an_input():
+    with pytest.raises(kiln.UserError, match="must name at least one input"):
+        kiln.compile({"op": "softmax", "grad_again": [["x"]], "tensors": {"x": {"dtype": "f32", "shape": [2]}}})
 
 
 @pytest.mark.parametrize(("name", "cause"), [("ids", "it is i32, and not real"), ("tabel", "did you mean table?")])
