@@ -17,6 +17,12 @@ std::vector<Expr> values_of(const Group& group) {
   return values;
 }
 
+std::vector<Store> all_stores(const Group& group) {
+  std::vector<Store> stores = group.stores;
+  if (group.totals) stores.insert(stores.end(), group.totals->group.stores.begin(), group.totals->group.stores.end());
+  return stores;
+}
+
 std::optional<Substitution> pair_by_extent(const std::vector<Variable>& from, std::vector<Variable> to) {
   Substitution pairs;
   for (const Variable& variable : from) {

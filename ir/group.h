@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,8 @@ struct Store {
   Expr value;
 };
 
+struct Totals;
+
 /// What one template computes. All that was fused is inlined in the stores' values, so they read only tensors that are
 /// in memory before the group starts, and what they share is a shared node. Any such group can be run by serial loops;
 /// fusion forms those that faster templates match:
@@ -27,7 +30,21 @@ struct Store {
 struct Group {
   std::vector<Variable> domain;  ///< No extent is 0.
   std::vector<Store> stores;
-  std::vector<std::string> notes;  ///< What was fused here and what was not, and why, in the user's names.
+  std::vector<std::string> notes;        ///< What was fused here and what was not, and why, in the user's names.
+  std::shared_ptr<const Totals> totals;  ///< Only a group of rows may have them.
+};
+
+/// Sums across the rows of a group, with one term for each of its points: the gradient of a norm's scale, for one.
+/// A template may add them up as it goes over the rows. Otherwise they run afterwards, and read memory again.
+struct Totals {
+  struct Sum {
+    Expr node;  ///< A `Reduce` of `group`.
+    Expr term;  ///< At a point of the rows. It reads nothing that they store.
+  };
+  Group group;  ///< What runs afterwards.
+  std::vector<Sum> sums;
+  std::vector<Index> place;      ///< The point of `group`'s domain that a point of the rows adds to.
+  std::vector<TensorId> handed;  ///< What the rows store only for the terms in `group` to read.
 };
 
 /// A program cut into groups, which run in order. An intermediate that no group stores takes no memory.
@@ -37,6 +54,9 @@ struct FusedProgram {
 };
 
 std::vector<Expr> values_of(const Group& group);
+
+/// With those of its totals.
+std::vector<Store> all_stores(const Group& group);
 
 /// How many points the variables span, as a real because it may be any size.
 double points_of(std::span<const Variable> variables);

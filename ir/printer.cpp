@@ -289,7 +289,8 @@ std::string to_string(const Group& group, const Program& program) {
     printer.statement(program.tensors[store.tensor].name + "[" + printer.subscripts(store.subscripts) + "]",
                       store.value);
   }
-  return fmt::format("group({}) {{\n{}}}\n", domain, printer.lines("  "));
+  const std::string totals = group.totals ? "and its totals, " + to_string(group.totals->group, program) : "";
+  return fmt::format("group({}) {{\n{}}}\n{}", domain, printer.lines("  "), totals);
 }
 
 }  // namespace kiln::ir

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 #include <unordered_map>
+#include <unordered_set>
 
 namespace kiln::templates {
 
@@ -58,10 +59,10 @@ std::optional<Stage> make_stage(const std::vector<Expr>& nodes, const std::vecto
   return stage;
 }
 
-Survey survey_of(const Problem& problem, const std::vector<Variable>& reduced, const std::vector<Stage>& stages) {
+Survey survey_of(const Problem& problem, const std::vector<Variable>& reduced, const std::vector<Stage>& stages,
+                 std::vector<Expr> values = {}) {
   std::vector<Variable> variables = problem.group.domain;
   variables.insert(variables.end(), reduced.begin(), reduced.end());
-  std::vector<Expr> values;
   for (const Stage& stage : stages) {
     for (const ir::Reduce& reduce : stage.reductions) {
       values.insert(values.end(), {reduce.term, reduce.condition, ir::index_value(reduce.position)});
@@ -75,6 +76,32 @@ Survey survey_of(const Problem& problem, const std::vector<Variable>& reduced, c
 bool Anchor::is_along_rows(const Touch& touch) const {
   return std::ranges::any_of(reduced, [&](const Variable& variable) { return touch.position.uses(variable); });
 }
+
+int Anchor::shared_values() const {
+  const auto is_of_point = [&](const Expr& node) {
+    return std::ranges::any_of(reduced, [&](const Variable& variable) { return node.uses(variable); });
+  };
+  std::vector<Expr> terms;
+  for (const Stage& stage : stages) std::ranges::transform(stage.reductions, back_inserter(terms), &ir::Reduce::term);
+  const std::vector<Expr> nodes = ir::post_order(terms, is_of_point);
+  const std::unordered_set<Expr> computed(nodes.begin(), nodes.end());
+
+  std::vector<Expr> values;
+  std::ranges::transform(spread_stores, back_inserter(values), &ir::Store::value);
+  std::ranges::transform(totals, back_inserter(values), &ir::Reduce::term);
+  const std::vector<Expr> needed =
+      ir::post_order(values, [&](const Expr& node) { return is_of_point(node) && !computed.contains(node); });
+  return static_cast<int>(
+      std::ranges::count_if(needed, [&](const Expr& node) { return is_of_point(node) && computed.contains(node); }));
+}
+
+double Anchor::band_points() const {
+  std::vector<Variable> within = reduced;
+  std::erase_if(within, [&](const Variable& variable) { return total.uses(variable); });
+  return ir::points_of(within);
+}
+
+bool Anchor::sums_columns() const { return !totals.empty() && std::ranges::is_permutation(total.variables(), reduced); }
 
 const Touch& Anchor::lead() const {
   const auto found = std::ranges::find_if(survey.touches(), [&](const Touch& touch) { return is_along_rows(touch); });
@@ -110,6 +137,24 @@ std::optional<Anchor> find_anchor(const Problem& problem) {
     const auto used = std::ranges::count_if(spread, [&](const Variable& variable) { return uses(store, variable); });
     (used == 0 ? anchor.row_stores : anchor.spread_stores).push_back(store);
   }
+  return anchor;
+}
+
+Anchor totalling_anchor(const Problem& problem) {
+  const ir::Totals& totals = *problem.group.totals;
+  Anchor anchor = find_anchor(problem).value();
+  ir::Group lighter = problem.group;
+  for (auto* stores : {&lighter.stores, &anchor.row_stores, &anchor.spread_stores})
+    std::erase_if(*stores, [&](const ir::Store& store) { return std::ranges::count(totals.handed, store.tensor) > 0; });
+  for (std::size_t v = 0; v < totals.place.size(); ++v)
+    anchor.total = anchor.total * totals.group.domain[v].extent() + totals.place[v];
+  std::vector<Expr> values = {ir::index_value(anchor.total)};
+  for (const ir::Totals::Sum& sum : totals.sums) {
+    anchor.totals.push_back({ir::Reducer::sum, anchor.reduced, ir::boolean(true), sum.term});
+    values.push_back(sum.term);
+  }
+  anchor.survey =
+      survey_of({problem.program, lighter, problem.target}, anchor.reduced, anchor.stages, std::move(values));
   return anchor;
 }
 

@@ -25,14 +25,25 @@ struct Anchor {
   std::vector<ir::Store> row_stores;     ///< One element for each row.
   std::vector<ir::Store> spread_stores;  ///< One element for each point of a row.
   Survey survey;
+  std::vector<ir::Reduce> totals;  ///< The sums across rows that are made on the way, if any.
+  ir::Index total;                 ///< Which of their results a point adds to.
 
   /// The largest input that the reductions read.
   const Touch& lead() const;
   bool is_along_rows(const Touch& touch) const;
+  /// How many values of a point the stages compute and the stores need again.
+  int shared_values() const;
+  /// How many points of a row add to the same total.
+  double band_points() const;
+  /// Whether each total has one term in every row.
+  bool sums_columns() const;
 };
 
 /// Nothing if the group has no reduction, or if its outermost reductions do not all run over one row.
 std::optional<Anchor> find_anchor(const Problem& problem);
+
+/// The anchor of a group of rows, with its totals.
+Anchor totalling_anchor(const Problem& problem);
 
 /// The group as rows of one point, which leaves any reductions to the evaluator.
 Anchor pointwise_anchor(const Problem& problem);

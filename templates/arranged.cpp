@@ -1,4 +1,4 @@
-// The map, window, reduce and rows templates: which groups each takes, and who arranges them.
+// The map, window, reduce, rows and totals templates: which groups each takes, and who arranges them.
 
 #include <algorithm>
 
@@ -43,10 +43,18 @@ bool matches_teams(const Problem& problem) {
   return anchor && anchor->spread_stores.empty() != kSpreads;
 }
 
+/// Where a total takes a band of each row, that must be long enough to save the reading of its terms.
+bool matches_totals(const Problem& problem) {
+  constexpr double kShortestBand = 16;
+  if (!problem.group.totals || !matches_teams<true>(problem)) return false;
+  const Anchor anchor = totalling_anchor(problem);
+  return anchor.sums_columns() || anchor.band_points() >= kShortestBand;
+}
+
 Anchor reducing_anchor(const Problem& problem) { return find_anchor(problem).value(); }
 
 template <Anchor (*kAnchorOf)(const Problem&), const Arranger& kOnCpu, const Arranger& kOnGpu>
-constexpr Template arranged(std::string_view name, bool (*matches)(const Problem&)) {
+constexpr Template arranged(std::string_view name, bool (*matches)(const Problem&), bool makes_totals = false) {
   return {
       .name = name,
       .matches = matches,
@@ -60,6 +68,7 @@ constexpr Template arranged(std::string_view name, bool (*matches)(const Problem
             const Arranger& arranger = problem.target.is_simt() ? kOnGpu : kOnCpu;
             return lower(problem, anchor, arranger.arrange(problem.target, anchor, knobs), memory);
           },
+      .makes_totals = makes_totals,
   };
 }
 
@@ -69,5 +78,6 @@ const Template kMap = arranged<pointwise_anchor, kCpuPointwise, kGpuPointwise>("
 const Template kWindow = arranged<reducing_anchor, kCpuPointwise, kGpuPointwise>("window", matches_window);
 const Template kReduce = arranged<reducing_anchor, kCpuTeams, kGpuTeams>("reduce", matches_teams<false>);
 const Template kRows = arranged<reducing_anchor, kCpuTeams, kGpuTeams>("rows", matches_teams<true>);
+const Template kTotals = arranged<totalling_anchor, kCpuTeams, kGpuTeams>("totals", matches_totals, true);
 
 }  // namespace kiln::templates

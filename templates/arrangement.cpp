@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <iterator>
+#include <optional>
 #include <utility>
 
 #include "templates/share.h"
@@ -25,10 +27,15 @@ ir::Layout kept_layout(const Emitter& emitter, const Arrangement& arrangement, c
   return arrangement.kept.layout(step, arrangement.team().number(emitter.thread_id()));
 }
 
+bool has_local_memory(Emitter& emitter) {
+  return std::ranges::count(emitter.kernel().buffers, kir::Space::local, &kir::Buffer::space) > 0;
+}
+
 class Lowering {
  public:
   Lowering(const Problem& problem, const Anchor& anchor, const Arrangement& arrangement, Memory& memory)
       : problem_(problem), anchor_(anchor), arrangement_(arrangement), memory_(memory) {
+    if (!anchor.totals.empty()) subtotals_.emplace(problem, anchor, arrangement, memory);
     if (arrangement.parts == 1) return;
     const bool one_row = arrangement.kept.threads * arrangement.kept.lanes() == 1;
     for (const Stage& stage : anchor.stages) {
@@ -38,15 +45,29 @@ class Lowering {
   }
 
   Steps run() {
+    Steps steps = rows();
+    if (subtotals_) std::ranges::move(subtotals_->merge(memory_), std::back_inserter(steps));
+    return steps;
+  }
+
+ private:
+  Steps rows() const {
+    if (anchor_.sums_columns()) return {summing_columns()};
     if (arrangement_.parts == 1 || arrangement_.exchange == Exchange::cluster) return {whole_rows()};
     return arrangement_.exchange == Exchange::grid ? resident_grid() : separate_stages();
   }
 
- private:
   template <class Work>
-  kir::Kernel kernel(const Arrangement& arrangement, bool backwards, const Work& work) const {
+  kir::Kernel kernel(const Arrangement& arrangement, const Work& work) const {
     Emitter emitter(problem_, memory_, {.groups = arrangement.groups(), .threads = arrangement.threads()});
     if (arrangement.prefetches) emitter.prefetch_inputs();
+    work(emitter);
+    if (arrangement.streamed) emitter.stream_outputs();
+    return std::move(emitter).finish();
+  }
+
+  template <class Work>
+  void for_shares(Emitter& emitter, const Arrangement& arrangement, bool backwards, const Work& work) const {
     const Index group = backwards ? arrangement.groups() - 1 - emitter.group_id() : emitter.group_id();
     const auto& tests = arrangement.edges_along_rows() ? std::vector<Condition>() : anchor_.survey.tests();
     emitter.for_share(
@@ -54,15 +75,21 @@ class Lowering {
           split_interior(emitter, kept_layout(emitter, arrangement, step), tests, anchor_.reduced,
                          [&](const ir::Layout& rows) {
                            Share share(emitter, anchor_, arrangement, step, rows, group % arrangement.parts);
-                           work(share);
+                           work(share, step);
                            return Values{};
                          });
         });
-    if (arrangement.streamed) emitter.stream_outputs();
-    return std::move(emitter).finish();
   }
 
-  /// Runs all stages and stores. If rows have parts, `meet` waits until all of them have published a stage.
+  void prefetch_step(Emitter& emitter, const Index& step, const Index& part) const {
+    emitter.when(emitter.test(Condition::less(step, arrangement_.kept.steps())), [&] {
+      Share(emitter, anchor_, arrangement_, step, kept_layout(emitter, arrangement_, step), part).prefetch_inputs();
+    });
+  }
+
+  void store(Share& share) const { subtotals_ ? share.store(*subtotals_) : share.store(); }
+
+  /// If rows have parts, `meet` waits until all of them have published a stage.
   template <class Meet>
   void run_stages(Share& share, const Meet& meet) const {
     if (arrangement_.staged) share.hold_inputs();
@@ -75,15 +102,34 @@ class Lowering {
       }
       share.finish(anchor_.stages[s], states);
     }
-    share.store();
   }
 
   kir::Kernel whole_rows() const {
-    kir::Kernel whole = kernel(arrangement_, false, [&](Share& share) {
-      run_stages(share,
-                 [&](int64_t /*stage*/) { share.emitter().emit(kir::Call{.builtin = kir::Builtin::cluster_barrier}); });
+    kir::Kernel whole = kernel(arrangement_, [&](Emitter& emitter) {
+      for_shares(emitter, arrangement_, false, [&](Share& share, const Index&) {
+        run_stages(share,
+                   [&](int64_t /*stage*/) { emitter.emit(kir::Call{.builtin = kir::Builtin::cluster_barrier}); });
+        store(share);
+      });
     });
     whole.grid.cluster = static_cast<int>(arrangement_.parts);
+    whole.resident_groups = arrangement_.resident_groups;
+    return whole;
+  }
+
+  /// The sums leave a GPU room for few rows at a time, so it asks for the next while it works on one.
+  kir::Kernel summing_columns() const {
+    kir::Kernel whole = kernel(arrangement_, [&](Emitter& emitter) {
+      const ColumnSums sums(emitter, anchor_, arrangement_);
+      const bool loops = arrangement_.steps > 1;
+      for_shares(emitter, arrangement_, false, [&](Share& share, const Index& step) {
+        if (loops && problem_.target.backend == Backend::ptx) prefetch_step(emitter, step + 1, 0);
+        run_stages(share, [](int64_t /*stage*/) {});
+        share.store(sums);
+        if (loops && has_local_memory(emitter)) emitter.barrier();  // The next row merges in the same memory.
+      });
+      sums.publish(*subtotals_, emitter.group_id());
+    });
     whole.resident_groups = arrangement_.resident_groups;
     return whole;
   }
@@ -95,12 +141,14 @@ class Lowering {
     const std::size_t stages = anchor_.stages.size();
     for (std::size_t done = 0; done <= stages; ++done) {
       const bool only_merges = done == stages && anchor_.spread_stores.empty();
-      steps.emplace_back(
-          kernel(only_merges ? for_merging() : arrangement_, done % 2 == 1 && !only_merges, [&](Share& share) {
-            for (std::size_t s = 0; s < done; ++s) share.finish(anchor_.stages[s], share.collect(partials_[s]));
-            if (done == stages) return share.store();
-            share.publish(partials_[done], share.reduce(anchor_.stages[done]));
-          }));
+      const Arrangement arrangement = only_merges ? for_merging() : arrangement_;
+      steps.emplace_back(kernel(arrangement, [&](Emitter& emitter) {
+        for_shares(emitter, arrangement, done % 2 == 1 && !only_merges, [&](Share& share, const Index&) {
+          for (std::size_t s = 0; s < done; ++s) share.finish(anchor_.stages[s], share.collect(partials_[s]));
+          if (done == stages) return store(share);
+          share.publish(partials_[done], share.reduce(anchor_.stages[done]));
+        });
+      }));
     }
     return steps;
   }
@@ -139,16 +187,12 @@ class Lowering {
 
     const auto body = [&](const Index& row, const Values&) {
       const Index part = emitter.group_id() % parts;
-      const auto share_of = [&](const Index& step) {
-        return Share(emitter, anchor_, arrangement_, step, kept_layout(emitter, arrangement_, step), part);
-      };
-      Share share = share_of(row);
+      Share share(emitter, anchor_, arrangement_, row, kept_layout(emitter, arrangement_, row), part);
       run_stages(share, [&](int64_t stage) {
-        if (stage == 0)
-          emitter.when(emitter.test(Condition::less(row + stride, rows)),
-                       [&] { share_of(row + stride).prefetch_inputs(); });
+        if (stage == 0) prefetch_step(emitter, row + stride, part);
         meet(emitter, emitter.address(arrivals, row), parts * (stage + 1));
       });
+      store(share);
       return Values{};
     };
     emitter.loop({"row", rows}, emitter.index(emitter.group_id() / parts), emitter.index(rows), teams, {}, body);
@@ -170,6 +214,7 @@ class Lowering {
   const Arrangement& arrangement_;
   Memory& memory_;
   std::vector<Partials> partials_;  ///< For each stage.
+  std::optional<Subtotals> subtotals_;
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include "templates/candidates.h"
 #include "templates/cells.h"
 #include "templates/reducer.h"
+#include "templates/subtotals.h"
 
 namespace kiln::templates {
 namespace {
@@ -44,7 +45,9 @@ std::optional<Arrangement> arrange_cells(const Anchor& anchor, Cells cells, cons
   const int64_t rows = arrangement.kept.steps();
   int64_t steps = ceil_div(kPointsOnCpu, arrangement.trips().total() * cells.points() * reduced.repeats);
   if (!cells.lanes_reduce()) steps = std::max(steps, neighbouring_cells(anchor, cells));
+  if (anchor.sums_columns()) steps = std::max(steps, std::min(ceil_div(rows, kGroupsOnCpu), kMostSummedSteps));
   arrangement.steps = ceil_div(rows, ceil_div(rows, steps));
+  if (!anchor.totals.empty() && !can_make_subtotals(anchor, arrangement)) return std::nullopt;
   return arrangement;
 }
 
@@ -87,6 +90,7 @@ class Options {
     const std::optional<Arrangement> whole = arrange(knobs);
     if (!whole) return;
     knobs["parts"] = candidates.values("parts", {proposed_parts(anchor_, cells_, *whole)}).front();
+    if (!arrange(knobs)) return;
     candidates.add(knobs, (1.0 / knob(knobs, "vector_width") + cells_.accesses()) * cells_.padding());
   }
 

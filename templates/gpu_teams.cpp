@@ -5,6 +5,7 @@
 #include "templates/arranger.h"
 #include "templates/candidates.h"
 #include "templates/cells.h"
+#include "templates/subtotals.h"
 
 namespace kiln::templates {
 namespace {
@@ -12,8 +13,32 @@ namespace {
 /// A processor's 32-bit registers, and those that a thread needs besides its points.
 constexpr int kRegisterFile = 65536;
 constexpr int kWorkingRegisters = 28;
+constexpr int kRegistersPerInput = 8;
+/// A thread that needs more than this may spill them.
+constexpr int kMostRegisters = 200;
 /// What a GPU's caches keep between two passes, for each processor.
 constexpr double kCacheBytes = 160 << 10;
+
+/// Gives each thread the same bands in every trip: some bands go to neighbouring runs of threads, and each thread has
+/// the rest in its cell. A run is long enough to read whole lines of memory.
+void deal_by_bands(const Anchor& anchor, Tiling& row) {
+  constexpr int kShortestRun = 8;
+  constexpr double kMergeCost = 0.02;
+  const auto bands =
+      std::ranges::find_if(row.axes, [&](const AxisTiling& tiled) { return anchor.total.uses(tiled.axis.variable()); });
+  if (bands == row.axes.end() || bands->cell_size() > 1 || anchor.total.uses(row.axes.back().axis.variable())) return;
+  const int64_t count = bands->axis.extent;
+  const auto cost = [&](int runs) {
+    const int64_t each = ceil_div(count, runs);
+    return static_cast<double>(each * runs) / static_cast<double>(count) + kMergeCost * static_cast<double>(each);
+  };
+  int best = 1;
+  for (int runs = 2; runs * kShortestRun <= row.threads; runs *= 2) best = cost(runs) < cost(best) ? runs : best;
+  bands->patch = static_cast<int>(std::min<int64_t>(ceil_div(count, best), kMostItems));
+  bands->neighbours = best;
+  row.axes.back().neighbours = row.threads / best;
+  row.repeats = static_cast<int>(ceil_div(row.repeats, bands->patch));
+}
 
 /// The arrangements that share one shape of cell.
 class Options {
@@ -23,6 +48,8 @@ class Options {
     cells_.grow(patch);
     cells_.align();
     work_ = (4 + 6 * cells_.accesses()) * cells_.padding();
+    // A compiler keeps the inputs instead, if they are fewer.
+    held_ = std::max(std::min(anchor.shared_values(), static_cast<int>(row_inputs(anchor).size())), 1);
   }
 
   int points() const { return cells_.points(); }
@@ -36,8 +63,10 @@ class Options {
                             .members_adjacent = cells_.lanes_reduce(),
                             .vector_width = knob(knobs, "vector_width"),
                             .parts = knob(knobs, "parts")};
-    arrangement.reduced.repeats =
-        static_cast<int>(std::min<int64_t>(knob(knobs, "items"), arrangement.reduced.steps()));
+    Tiling& row = arrangement.reduced;
+    row.repeats = knob(knobs, "items");
+    if (!anchor_.totals.empty() && !anchor_.sums_columns()) deal_by_bands(anchor_, row);
+    row.repeats = static_cast<int>(std::min<int64_t>(row.repeats, ceil_div(row.cells(), team)));
     if (int64_t{arrangement.kept.items()} * arrangement.reduced.items() > kMostItems) return std::nullopt;
     arrangement.parts = ceil_div(arrangement.reduced.steps(), arrangement.trips().total());
     if (knob(knobs, "exchange") > static_cast<int>(Exchange::cluster)) return std::nullopt;
@@ -49,6 +78,7 @@ class Options {
     if (arrangement.staged || arrangement.exchange == Exchange::grid)
       arrangement.resident_groups = resident_groups(arrangement);
     if (arrangement.exchange == Exchange::grid && !fit_grid(arrangement)) return std::nullopt;
+    if (!anchor_.totals.empty() && !fit_totals(arrangement)) return std::nullopt;
     return arrangement;
   }
 
@@ -130,8 +160,10 @@ class Options {
 
   int registers(const Arrangement& arrangement) const {
     const int states = arrangement.kept.items() * arrangement.kept.lanes() * (spreads() ? 5 : 1);
-    return kWorkingRegisters +
-           (arrangement.points_in_trip() + states) * size_of(ir::computing_type(anchor_.lead().type->dtype)) / 4;
+    // A column also has its sums, and an operand such as a scale.
+    const int each = held_ + (anchor_.sums_columns() ? static_cast<int>(anchor_.totals.size()) + 1 : 0);
+    return kWorkingRegisters + (held_ - 1) * kRegistersPerInput +
+           (arrangement.points_in_trip() * each + states) * size_of(ir::computing_type(anchor_.lead().type->dtype)) / 4;
   }
 
   int64_t part_bytes(const Arrangement& arrangement) const {
@@ -148,7 +180,7 @@ class Options {
                                                 arrangement.kept.lanes());
     }
     // The parts of a row are merged by the same team, in local memory of their own.
-    return arrangement.parts > 1 ? 2 * bytes : bytes;
+    return (arrangement.parts > 1 ? 2 * bytes : bytes) + subtotal_bytes(target_, anchor_, arrangement);
   }
 
   int resident_groups(const Arrangement& arrangement) const {
@@ -169,6 +201,18 @@ class Options {
     return true;
   }
 
+  /// Sums of columns stay in registers, in as many work-groups as are resident at once. False if they do not fit.
+  bool fit_totals(Arrangement& arrangement) const {
+    if (!cells_.lanes_reduce() || !can_make_subtotals(anchor_, arrangement)) return false;
+    if (!anchor_.sums_columns()) return true;
+    arrangement.resident_groups = resident_groups(arrangement);
+    if (arrangement.trips().total() > 1 || arrangement.resident_groups == 0) return false;
+    const int64_t steps = arrangement.kept.steps();
+    const int64_t wave = int64_t{arrangement.resident_groups} * target_.processors;
+    arrangement.steps = ceil_div(steps, wave * ceil_div(steps, wave * kMostSummedSteps));
+    return registers(arrangement) <= kMostRegisters;
+  }
+
   int64_t groups_at_once(const Arrangement& arrangement) const {
     const bool is_grid = arrangement.exchange == Exchange::grid;
     return is_grid ? std::min(arrangement.groups(), arrangement.rows_in_flight * arrangement.parts)
@@ -179,7 +223,7 @@ class Options {
   double passes_cost(const Arrangement& arrangement) const {
     const auto stages = static_cast<double>(anchor_.stages.size());
     const int resident = resident_groups(arrangement);
-    if (resident == 0 || registers(arrangement) > 200) return 4;
+    if (resident == 0 || registers(arrangement) > kMostRegisters) return 4;
     if (!is_one_kernel(arrangement)) return 1 + 0.6 * stages;
     // While a work-group merges or waits, memory is busy only with what the others on its processor ask for.
     const double bytes_on_chip = static_cast<double>(resident * part_bytes(arrangement));
@@ -203,14 +247,22 @@ class Options {
     return once + stages * std::clamp(0.35 * overflow, 0.3, 0.5);
   }
 
+  /// How many more points the cells of a row have than they were shaped with, once they are dealt by bands.
+  double idle_share(const Tiling& row) const {
+    const Tiling shaped{cells_.reduced()};
+    return static_cast<double>(row.cells() * row.items()) /
+           static_cast<double>(shaped.cells() * shaped.items() * row.repeats);
+  }
+
   double cost(const Arrangement& arrangement) const {
     const Tiling& kept = arrangement.kept;
     const Tiling& reduced = arrangement.reduced;
     const auto trips = static_cast<double>(arrangement.trips().total());
     const auto parts = static_cast<double>(arrangement.parts);
     const double points = arrangement.points_in_trip();
-    const double waste = static_cast<double>(arrangement.groups()) * arrangement.threads() * trips * reduced.repeats /
-                         static_cast<double>(kept.cells()) / static_cast<double>(reduced.cells());
+    const double waste = static_cast<double>(arrangement.groups() * arrangement.steps) * arrangement.threads() * trips *
+                         reduced.repeats / static_cast<double>(kept.cells()) / static_cast<double>(reduced.cells()) *
+                         idle_share(reduced);
     const double run =
         (arrangement.members_adjacent ? reduced.threads * reduced.lanes() : kept.threads * kept.lanes()) *
         element_bytes();
@@ -230,6 +282,7 @@ class Options {
   const Anchor& anchor_;
   Cells cells_;
   double work_ = 1;  ///< For each point, by how many accesses the cell needs.
+  int held_ = 1;     ///< The values of a point that stay in registers from stage to stage.
 };
 
 std::vector<Knobs> search(const Target& target, const Anchor& anchor, const Knobs& fixed) {

@@ -16,7 +16,7 @@ Memory::Memory(const ir::FusedProgram& fused) : places_(fused.program.tensors.si
   }
   for (const ir::TensorId id : fused.program.outputs) places_[id] = TensorArgument{passed++};
   for (const ir::Group& group : fused.groups) {
-    for (const ir::Store& store : group.stores) {
+    for (const ir::Store& store : all_stores(group)) {
       const ir::Tensor& tensor = tensors[store.tensor];
       if (tensor.role == ir::Role::intermediate) add_tensor(store.tensor, tensor.type);
     }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <iterator>
 #include <limits>
 
 #include "support/error.h"
@@ -13,7 +14,8 @@ namespace kiln::templates {
 namespace {
 
 /// The most particular come first: the first that matches a group is its default.
-constexpr std::array kTemplates = {&kScan, &kScatter, &kContraction, &kBlocked, &kRows, &kWindow, &kReduce, &kMap};
+constexpr std::array kTemplates = {&kScan, &kScatter, &kContraction, &kBlocked, &kTotals,
+                                   &kRows, &kWindow,  &kReduce,      &kMap};
 
 const Template& template_named(std::string_view name) {
   std::vector<std::string_view> names;
@@ -64,7 +66,12 @@ double most_points(const ir::Group& group, const Schedule& schedule) {
 }
 
 Steps lower(const Problem& problem, const Schedule& schedule, const std::string& name, Memory& memory) {
-  Steps steps = template_named(schedule.template_name).lower(problem, schedule.knobs, memory);
+  const Template& chosen = template_named(schedule.template_name);
+  Steps steps = chosen.lower(problem, schedule.knobs, memory);
+  if (problem.group.totals && !chosen.makes_totals) {
+    const Problem afterwards{problem.program, problem.group.totals->group, problem.target, problem.allow_tf32};
+    std::ranges::move(default_steps(afterwards, {}, memory), std::back_inserter(steps));
+  }
   const auto kernels =
       std::ranges::count_if(steps, [](const auto& step) { return std::holds_alternative<kir::Kernel>(step); });
   int number = 0;

@@ -50,10 +50,45 @@ void Share::finish(const Stage& stage, const States& states) {
 }
 
 void Share::store() {
-  rows_.store(anchor_.row_stores, {Condition::zero(member_), Condition::zero(part_)});
+  store_rows();
   if (anchor_.spread_stores.empty()) return;
-  sweep_row([&](Evaluator& points) { points.store(anchor_.spread_stores); });
+  sweep_row([&](Evaluator& points, const Index&) { points.store(anchor_.spread_stores); });
 }
+
+void Share::store(const ColumnSums& sums) {
+  store_rows();
+  sweep_row([&](Evaluator& points, const Index& trip) {
+    sums.add(points, trip);
+    points.store(anchor_.spread_stores);
+  });
+}
+
+/// Where the row's cells were dealt band by band, a thread meets here the very points that it has in registers.
+void Share::store(const Subtotals& subtotals) {
+  store_rows();
+  const Bands bands(anchor_, arrangement_.reduced);
+  const Team team{bands.within.threads, arrangement_.team().stride};
+  const Index member = member_ % team.size;
+  const Trips trips(ceil_div(bands.within.steps(), arrangement_.parts), bands.within.items());
+  emitter_.repeat("band", bands.across.steps(), {}, [&](const Index& step, const Values&) {
+    const Evaluator band = rows_.nested(bands.across.layout(step, member_ / team.size));
+    const auto inner = [&](const Index& trip, const LayoutBody& add) {
+      const ir::Layout layout =
+          bands.within.layout(part_ * trips.total() + trip, member, band.points().layout().coordinates);
+      return split_interior(emitter_, layout, {}, {}, [&](const ir::Layout& cell) {
+        Values states = add(cell);
+        band.nested(cell).store(anchor_.spread_stores);
+        return states;
+      });
+    };
+    States states = accumulate(band, anchor_.totals, trips, bands.within.lanes(), inner);
+    subtotals.write(band, merge_team(band, anchor_.totals, std::move(states), team), part_, {Condition::zero(member)});
+    if (bands.across.steps() > 1 && team.size > 1) emitter_.barrier();  // The next band merges in the same memory.
+    return Values{};
+  });
+}
+
+void Share::store_rows() { rows_.store(anchor_.row_stores, {Condition::zero(member_), Condition::zero(part_)}); }
 
 void Share::hold_inputs() {
   constexpr int kLoadsInFlight = 16;
@@ -82,11 +117,11 @@ void Share::prefetch_inputs() {
     prefetch(first.points(), emitter_.tensor(input->tensor), input->position);
 }
 
-void Share::sweep_row(const std::function<void(Evaluator&)>& visit) {
+void Share::sweep_row(const std::function<void(Evaluator&, const Index& trip)>& visit) {
   emitter_.repeat("trip", arrangement_.trips().total(), {}, [&](const Index& trip, const Values&) {
     return along_row(trip, [&](const ir::Layout& layout) {
       Evaluator points = rows_.nested(layout);
-      visit(points);
+      visit(points, trip);
       return Values{};
     });
   });
@@ -120,7 +155,7 @@ void Share::keep(const ir::Expr& term) {
   }
   const Region terms =
       emitter_.region({.name = "terms", .element = term.type(), .space = kir::Space::thread, .elements = elements});
-  sweep_row([&](Evaluator& points) {
+  sweep_row([&](Evaluator& points, const Index&) {
     templates::store(points.points(), terms, position, points.existing(), points.evaluate(term));
   });
   rows_.keep(term, terms, position);

@@ -4,6 +4,7 @@
 
 #include "templates/arrangement.h"
 #include "templates/partials.h"
+#include "templates/subtotals.h"
 
 namespace kiln::templates {
 
@@ -13,14 +14,15 @@ class Share {
   Share(Emitter& emitter, const Anchor& anchor, const Arrangement& arrangement, const ir::Index& step, ir::Layout rows,
         ir::Index part);
 
-  Emitter& emitter() const { return emitter_; }
-
   /// The states of this part of the rows.
   States reduce(const Stage& stage);
   void publish(const Partials& partials, const States& states);
   States collect(const Partials& partials);
   void finish(const Stage& stage, const States& states);
   void store();
+  /// The same, while it adds to the totals.
+  void store(const ColumnSums& sums);
+  void store(const Subtotals& subtotals);
 
   /// Copies this part of the rows to local memory, where each thread has slots of its own, and reads it there from now
   /// on.
@@ -29,7 +31,8 @@ class Share {
   void prefetch_inputs();
 
  private:
-  void sweep_row(const std::function<void(Evaluator&)>& visit);
+  void store_rows();
+  void sweep_row(const std::function<void(Evaluator&, const ir::Index& trip)>& visit);
   /// A CPU keeps a row of costly terms in its cache if the stores need them again, as softmax does its exponentials.
   bool is_worth_keeping(const ir::Reduce& reduce) const;
   void keep(const ir::Expr& term);

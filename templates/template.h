@@ -48,6 +48,7 @@ struct Template {
   Steps (*lower)(const Problem&, const Knobs&, Memory&);
   /// Of a template that does less work than a group spells out: the most points at which it computes anything.
   double (*most_points)(const ir::Group&) = nullptr;
+  bool makes_totals = false;  ///< Whether its steps compute the group's totals too.
 };
 
 }  // namespace kiln::templates

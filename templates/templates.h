@@ -12,6 +12,8 @@ extern const Template kWindow;
 extern const Template kReduce;
 /// Reductions whose results are spread back over their row, which stays in registers where it can.
 extern const Template kRows;
+/// The same, while it adds up sums across the rows, as the gradient of a norm needs.
+extern const Template kTotals;
 /// Sums of products as matrix products on tensor cores: convolutions, their gradients, batched matrix products.
 extern const Template kContraction;
 /// The same on a CPU, in blocks that fit its caches and registers. The terms may be any function of two elements.

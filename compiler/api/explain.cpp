@@ -24,6 +24,7 @@ bool is_arithmetic(const ir::Expr& expr) {
 /// Each operation on reals, once for every value of the indices that it depends on.
 std::int64_t flops_of(const ir::Group& group, const std::vector<ir::Expr>& nodes, double most_points) {
   std::set<ir::Variable> indices(group.domain.begin(), group.domain.end());
+  if (group.totals) indices.insert(group.totals->group.domain.begin(), group.totals->group.domain.end());
   for (const ir::Expr& node : nodes) {
     if (const auto* reduce = node.as<ir::Reduce>()) indices.insert(reduce->variables.begin(), reduce->variables.end());
   }
@@ -50,7 +51,7 @@ Explanation::Group explain_group(const ir::Group& group, const ir::Program& prog
       .notes = group.notes, .schedule = choice.candidates.front(), .schedule_origin = choice.origin};
   std::vector<ir::Expr> values;
   std::set<ir::TensorId> touched;
-  for (const ir::Store& store : group.stores) {
+  for (const ir::Store& store : all_stores(group)) {
     result.stores.push_back(program.tensors[store.tensor].name);
     values.push_back(store.value);
     touched.insert(store.tensor);

@@ -1,10 +1,28 @@
 #include "compiler/passes/definitions.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 namespace kiln::passes {
 
 using namespace ir;
+
+namespace {
+
+/// Whether the variables of `subscript` are the digits of a number that runs, up or down, from 0 to `size - 1`.
+bool counts_through(const Index& subscript, int64_t size) {
+  std::vector<Term> digits(subscript.terms().begin(), subscript.terms().end());
+  std::ranges::sort(digits, {}, [](const Term& term) { return std::abs(term.coefficient); });
+  int64_t weight = 1;
+  if (subscript.range() != Interval{0, size - 1}) return false;
+  for (const auto& [atom, coefficient] : digits) {
+    if (atom.kind() != Atom::Kind::variable || std::abs(coefficient) != weight) return false;
+    weight *= atom.variable().extent();
+  }
+  return true;
+}
+
+}  // namespace
 
 std::vector<Expr> reads_of(const Tensor& tensor) {
   return tensor.definition ? find_all<Access>({&tensor.definition->value, 1}) : std::vector<Expr>();
@@ -32,6 +50,26 @@ Expr instantiate(const Definition& definition, std::span<const Index> subscripts
 
 bool uses_all(const Expr& expr, std::span<const Variable> variables) {
   return std::ranges::all_of(variables, [&](const Variable& each) { return each.extent() == 1 || expr.uses(each); });
+}
+
+std::vector<Variable> variables_of(const std::vector<Index>& subscripts) {
+  return access(0, DType::f32, subscripts).free_variables();
+}
+
+bool covers(const std::vector<Index>& subscripts, const TensorType& type) {
+  std::size_t terms = 0;
+  for (const Index& subscript : subscripts) terms += subscript.terms().size();
+  return std::ranges::equal(subscripts, type.shape, counts_through) && terms == variables_of(subscripts).size();
+}
+
+std::optional<std::vector<Index>> align(std::span<const Variable> indices, const Expr& theirs, const Expr& ours) {
+  std::vector<Index> subscripts;
+  for (const Variable& index : indices) {
+    const auto found = std::ranges::find(subscripts_of(theirs), Index(index));
+    if (index.extent() > 1 && found == subscripts_of(theirs).end()) return std::nullopt;
+    subscripts.push_back(index.extent() > 1 ? subscripts_of(ours)[found - subscripts_of(theirs).begin()] : 0);
+  }
+  return subscripts;
 }
 
 TensorNames::TensorNames(const Program& program) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
@@ -29,6 +30,15 @@ ir::Expr instantiate(const ir::Definition& definition, std::span<const ir::Index
 
 /// Whether `expr` uses each of the variables that has more than one value.
 bool uses_all(const ir::Expr& expr, std::span<const ir::Variable> variables);
+
+std::vector<ir::Variable> variables_of(const std::vector<ir::Index>& subscripts);
+
+/// Whether the subscripts reach each element exactly once as their variables run.
+bool covers(const std::vector<ir::Index>& subscripts, const TensorType& type);
+
+/// The values of `indices` for which the read `theirs` is the read `ours`, if its subscripts tell.
+std::optional<std::vector<ir::Index>> align(std::span<const ir::Variable> indices, const ir::Expr& theirs,
+                                            const ir::Expr& ours);
 
 /// Hands out names that no tensor has yet.
 class TensorNames {

@@ -1,7 +1,6 @@
 #include "compiler/passes/draft.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "compiler/passes/definitions.h"
 
@@ -25,41 +24,6 @@ bool contains(const Variables& variables, const Variable& variable) {
 Variables without(Variables variables, const Variables& unwanted) {
   std::erase_if(variables, [&](const Variable& each) { return contains(unwanted, each); });
   return variables;
-}
-
-Variables variables_of(const std::vector<Index>& subscripts) {
-  return access(0, DType::f32, subscripts).free_variables();
-}
-
-/// Whether the variables of `subscript` are the digits of a number that runs, up or down, from 0 to `size - 1`.
-bool counts_through(const Index& subscript, int64_t size) {
-  std::vector<Term> digits(subscript.terms().begin(), subscript.terms().end());
-  std::ranges::sort(digits, {}, [](const Term& term) { return std::abs(term.coefficient); });
-  int64_t weight = 1;
-  if (subscript.range() != Interval{0, size - 1}) return false;
-  for (const auto& [atom, coefficient] : digits) {
-    if (atom.kind() != Atom::Kind::variable || std::abs(coefficient) != weight) return false;
-    weight *= atom.variable().extent();
-  }
-  return true;
-}
-
-/// Whether the subscripts reach each element exactly once as their variables run.
-bool covers(const std::vector<Index>& subscripts, const TensorType& type) {
-  std::size_t terms = 0;
-  for (const Index& subscript : subscripts) terms += subscript.terms().size();
-  return std::ranges::equal(subscripts, type.shape, counts_through) && terms == variables_of(subscripts).size();
-}
-
-/// The element of a tensor whose read `theirs` is the group's read `ours`, if its subscripts tell.
-std::optional<std::vector<Index>> align(const Definition& definition, const Expr& theirs, const Expr& ours) {
-  std::vector<Index> subscripts;
-  for (const Variable& index : definition.indices) {
-    const auto found = std::ranges::find(subscripts_of(theirs), Index(index));
-    if (index.extent() > 1 && found == subscripts_of(theirs).end()) return std::nullopt;
-    subscripts.push_back(index.extent() > 1 ? subscripts_of(ours)[found - subscripts_of(theirs).begin()] : 0);
-  }
-  return subscripts;
 }
 
 }  // namespace
@@ -243,7 +207,7 @@ bool Draft::adopt(const Applicant& sibling, const Tensor& reader, const Program&
     const auto ours = std::ranges::find(our_reads, source_of(theirs), source_of);
     if (ours == our_reads.end() || shared.type.elements() < elements / 2) continue;
     const bool shares_result = shared.definition && shared.type.elements() == elements;
-    const auto aligned = align(*reader.definition, theirs, *ours);
+    const auto aligned = align(reader.definition->indices, theirs, *ours);
     if (aligned && try_at(*aligned, shares_result)) return true;
     const Store last = group_.stores.back();
     if (program.tensors[last.tensor].type.shape == sibling.tensor.type.shape && try_at(last.subscripts, false)) {

@@ -11,6 +11,7 @@
 #include "compiler/passes/inline.h"
 #include "compiler/passes/outline.h"
 #include "compiler/passes/storage.h"
+#include "compiler/passes/totals.h"
 
 namespace kiln::passes {
 namespace {
@@ -165,6 +166,7 @@ FusedProgram fuse(const Program& program) {
   std::vector<Group> groups = Grouper(inlined).finish();
   FusedProgram fused{std::move(inlined.program), std::move(groups)};
   protect_inputs(fused);
+  attach_totals(fused);
   return fused;
 }
 

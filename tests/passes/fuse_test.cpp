@@ -20,14 +20,17 @@ ir::FusedProgram fused(const language::Request& request) {
   return result;
 }
 
-/// For each group, what it stores and how many distinct reductions it has: `h y:1 | z:0`.
+std::string outline(const ir::Group& group, const ir::Program& program) {
+  std::set<std::string> names;
+  for (const ir::Store& store : group.stores) names.insert(program.tensors[store.tensor].name);
+  return fmt::format("{}:{}{}", fmt::join(names, " "), ir::find_all<ir::Reduce>(values_of(group)).size(),
+                     group.totals ? " + " + outline(group.totals->group, program) : "");
+}
+
+/// For each group, what it stores and how many distinct reductions it has, and then its totals: `h y:1 + s:1 | z:0`.
 std::string outline(const ir::FusedProgram& result) {
   std::vector<std::string> groups;
-  for (const ir::Group& group : result.groups) {
-    std::set<std::string> names;
-    for (const ir::Store& store : group.stores) names.insert(result.program.tensors[store.tensor].name);
-    groups.push_back(fmt::format("{}:{}", fmt::join(names, " "), ir::find_all<ir::Reduce>(values_of(group)).size()));
-  }
+  for (const ir::Group& group : result.groups) groups.push_back(outline(group, result.program));
   return fmt::to_string(fmt::join(groups, " | "));
 }
 
@@ -62,6 +65,15 @@ TEST_CASE("the sum and the statistics of a norm are stored by its group") {
 
 TEST_CASE("a reduction may need another over the same row") {
   CHECK(outline("y: f32[N]", "top[n] = max(d: x[n, d])  y[n] = top[n] + log(sum(d: exp(x[n, d] - top[n])))") == "y:2");
+}
+
+TEST_CASE("a sum across rows is their totals, if it reads what they compute only at its own point") {
+  const std::string outputs = "y: f32[N, D], s: f32[D]";
+  const std::string rows = "top[n] = max(d: x[n, d])  y[n, d] = x[n, d] - top[n]  ";
+  CHECK(outline(outputs, rows + "s[d] = sum(n: x[n, d] * top[n])") == "top y:1 + s:1");
+  CHECK(outline(outputs, rows + "s[d] = sum(n: x[n, d])") == "y:1 + s:1");
+  CHECK(outline(outputs, rows + "s[d] = sum(n: x[n, d] * top[N - 1 - n])") == "top y:1 | s:1");
+  CHECK(outline(outputs, rows + "s[d] = max(n: x[n, d] * top[n])") == "top y:1 | s:1");
 }
 
 TEST_CASE("outputs that read the same input share a group") {

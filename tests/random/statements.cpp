@@ -89,12 +89,18 @@ void write_reduction(Writer& writer) {
   define_decorated(writer, parts.kept, result);
 }
 
+/// A sum over the same points as some rows, as the gradient of a norm's scale is.
+void write_totals(Writer& writer, const Partition& parts, const Value& term) {
+  if (!parts.reduced.empty()) define_decorated(writer, parts.kept, summed(head_of(writer, parts), term));
+}
+
 /// Statistics of rows, each of which may need the last, and then mostly a result that is spread over the row.
 void write_rows(Writer& writer) {
   Choices& choices = writer.choices;
   const Tensor x = writer.subject(1);
   const Axes axes = writer.indices_of(x);
   Partition parts = partition(writer, axes);
+  const Partition across = choices.one_in(2) ? Partition{parts.reduced, parts.kept} : partition(writer, axes);
   Axes row = parts.kept;  // As the last statement subscripts it.
   Axes along = axes;      // As the reductions subscript the subject.
   if (!row.empty() && row[0].extent % 2 == 0 && choices.one_in(4)) {
@@ -115,6 +121,7 @@ void write_rows(Writer& writer) {
     if (choices.one_in(2)) term = binary(choices, term, writer.read(tensor, parts.kept));
     spread = binary(choices, spread, writer.read(tensor, row));
   }
+  if (choices.one_in(3)) write_totals(writer, across, spread);
   if (!choices.one_in(6)) define_decorated(writer, axes, spread);
 }
 

@@ -136,6 +136,28 @@ TEST_CASE("rows with two stages are split among work-groups, in place") {
       "x": {"dtype": "f32", "shape": [3, 9001]}, "y": {"same_as": "x"}})");
 }
 
+std::string norm_gradient(const std::string& op, const std::string& shape, int channels, const std::string& more) {
+  const std::string vector = R"({"dtype": "f32", "shape": [)" + std::to_string(channels) + "]}";
+  return R"("op": ")" + op + R"(", "grad": ["x", "scale", "shift"], )" + more +
+         R"("tensors": {"x": {"dtype": "f32", "shape": )" + shape + R"(}, "scale": )" + vector + R"(, "shift": )" +
+         vector + "}";
+}
+
+TEST_CASE("a work-group sums columns while it loops over rows") {
+  check_schedules("totals",
+                  norm_gradient("layer_norm", "[1201, 12]", 12, R"("schedule": {"threads": 8, "team": 4}, )"));
+}
+
+TEST_CASE("the bands of a row are summed, also where it is split among work-groups") {
+  check_schedules("totals",
+                  norm_gradient("group_norm", "[2, 12, 5, 28]", 12,
+                                R"("params": {"groups": 2}, "schedule": {"parts": 2, "threads": 16, "team": 16}, )"));
+}
+
+TEST_CASE("totals run afterwards under a template that does not make them") {
+  check_schedules("rows", norm_gradient("layer_norm", "[9, 40]", 40, R"("schedule": {"template": "rows"}, )"));
+}
+
 TEST_CASE("the map template runs a group of rows too") {
   check_schedules(
       "map",
