@@ -31,6 +31,12 @@ bool has_local_memory(Emitter& emitter) {
   return std::ranges::count(emitter.kernel().buffers, kir::Space::local, &kir::Buffer::space) > 0;
 }
 
+void look_ahead_of_runs(Emitter& emitter, const Survey& survey, int64_t lines) {
+  for (const Touch& touch : survey.touches()) {
+    if (!touch.is_store) emitter.look_ahead(touch.tensor, lines * kCacheLineBytes / size_of(touch.type->dtype));
+  }
+}
+
 class Lowering {
  public:
   Lowering(const Problem& problem, const Anchor& anchor, const Arrangement& arrangement, Memory& memory)
@@ -60,7 +66,7 @@ class Lowering {
   template <class Work>
   kir::Kernel kernel(const Arrangement& arrangement, const Work& work) const {
     Emitter emitter(problem_, memory_, {.groups = arrangement.groups(), .threads = arrangement.threads()});
-    if (arrangement.prefetches) emitter.prefetch_inputs();
+    if (arrangement.lines_ahead > 1) look_ahead_of_runs(emitter, anchor_.survey, arrangement.lines_ahead);
     work(emitter);
     if (arrangement.streamed) emitter.stream_outputs();
     return std::move(emitter).finish();
@@ -70,11 +76,16 @@ class Lowering {
   void for_shares(Emitter& emitter, const Arrangement& arrangement, bool backwards, const Work& work) const {
     const Index group = backwards ? arrangement.groups() - 1 - emitter.group_id() : emitter.group_id();
     const auto& tests = arrangement.edges_along_rows() ? std::vector<Condition>() : anchor_.survey.tests();
+    const bool turns = arrangement.staged && !problem_.target.is_simt();
+    const std::vector<Turned> turned =
+        turns ? turn_inputs(emitter, anchor_, arrangement.kept, group * arrangement.steps, arrangement.vector_width)
+              : std::vector<Turned>();
     emitter.for_share(
         "step", group / arrangement.parts, arrangement.steps, arrangement.kept.steps(), [&](const Index& step) {
           split_interior(emitter, kept_layout(emitter, arrangement, step), tests, anchor_.reduced,
                          [&](const ir::Layout& rows) {
                            Share share(emitter, anchor_, arrangement, step, rows, group % arrangement.parts);
+                           share.read_from(turned);
                            work(share, step);
                            return Values{};
                          });

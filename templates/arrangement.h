@@ -25,12 +25,15 @@ struct Arrangement {
   Exchange exchange = Exchange::kernels;
   int resident_groups = 0;     ///< If not 0, how many work-groups must fit on a processor.
   int64_t rows_in_flight = 0;  ///< In a resident grid: the most steps of `kept` that run at once.
-  /// Whether inputs go through local memory: to be turned, in a map, or to be held between the stages of rows.
+  /// Whether inputs go through local memory, or a CPU's buffer: to be turned, in a map, or to be held between the
+  /// stages of rows.
   bool staged = false;
   /// Whether a CPU writes the large outputs past its caches.
   bool streamed = false;
-  /// Whether it reads more runs of memory side by side than a CPU foresees by itself.
-  bool prefetches = false;
+  /// Unless 1, how many cache lines past its loads a CPU asks for.
+  int lines_ahead = 1;
+  /// Whether it fetches the next row while it works on one that is in its cache.
+  bool prefetches_next_row = false;
 
   int threads() const { return kept.threads * reduced.threads; }
   Team team() const { return {reduced.threads, members_adjacent ? 1 : kept.threads}; }

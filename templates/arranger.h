@@ -48,6 +48,11 @@ extern const Arranger kGpuTeams;
 inline constexpr int kMostItems = 1024;
 /// The points that make a CPU's work-group worth its start.
 inline constexpr int64_t kPointsOnCpu = 16384;
+/// The value of the knob `stores` that writes a CPU's large outputs past its caches.
+inline constexpr int kPastCaches = 2;
+/// Values of the knob `prefetch`. A CPU foresees neither many short runs side by side, nor the next page of a long one.
+inline constexpr int kLinesAheadOfShortRuns = 3;
+inline constexpr int kLinesAheadOfMemory = 48;
 /// The value of the knob `route` that sends inputs through local memory.
 inline constexpr int kThroughLocalMemory = 2;
 

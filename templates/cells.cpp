@@ -180,6 +180,13 @@ bool Cells::streams() const {
   return !walks_across && has_few_runs && run * size_of(output.type->dtype) >= kShortestRunBytes;
 }
 
+bool Cells::outgrows_caches() const {
+  constexpr double kLastCacheBytes = 40 << 20;
+  double bytes = 0;
+  for (const Touch& touch : survey_.touches()) bytes += touch.bytes;
+  return bytes > kLastCacheBytes;
+}
+
 double padding(const std::vector<AxisTiling>& axes) {
   double ratio = 1;
   for (const AxisTiling& tiled : axes)
@@ -265,7 +272,10 @@ std::optional<Skew> Cells::skew() const {
     }
   }
   const int run = vector->lanes * vector->phases;
-  const int width = std::min(run & -run, std::max(target_.vector_bytes / size_of(lead_.type->dtype), 1));
+  const int size = size_of(lead_.type->dtype);
+  // A CPU is slow to write a line that is streamed in part.
+  const int width =
+      target_.is_simt() ? std::min(run & -run, std::max(target_.vector_bytes / size, 1)) : kCacheLineBytes / size;
   const Skew skew{lead_.position.substitute(starts) + lead_.type->offset, width};
   if (skew.amount() == 0 || (target_.unaligned_vectors && vector->axis.extent < kShortestSkewedOnCpu)) return Skew{};
   // A skew that differs within the cell would pull its rows apart, and one on phases would mix them.

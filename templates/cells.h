@@ -17,6 +17,8 @@ class Cells {
   void lengthen(int factor);
   /// Whether a CPU that takes the cells in order writes a large output in long runs, which it can stream to memory.
   bool streams() const;
+  /// Whether the tensors are likely to be more than a CPU's last cache holds.
+  bool outgrows_caches() const;
   /// Starts the vectors at `lead`'s aligned addresses if they do not anyway, and says whether they then do.
   bool align();
 

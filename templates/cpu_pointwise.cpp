@@ -19,39 +19,59 @@ struct Cell {
   double accesses;
 };
 
+int64_t evenly(int64_t count, int64_t most) { return ceil_div(count, ceil_div(count, most)); }
+
+/// Gives each work-group a rectangle of about `cells` cells, `width` of them along the output if the input is as long.
+void take_rectangles(Arrangement& arrangement, AxisTiling& input, int64_t cells, int64_t width) {
+  AxisTiling& output = arrangement.kept.axes.back();
+  input.neighbours = evenly(input.cells(), ceil_div(cells, std::min(width, output.cells())));
+  // An input is turned in squares.
+  if (arrangement.staged) input.neighbours = round_up(input.neighbours, std::min<int64_t>(output.lanes, input.cells()));
+  output.neighbours = evenly(output.cells(), ceil_div(cells, input.neighbours));
+  arrangement.steps = output.neighbours * input.neighbours;
+}
+
 /// A CPU's thread takes its cells in a loop, and `items` lengthens them.
 std::optional<Arrangement> arrange_cells(const Anchor& anchor, Cells cells, const Knobs& knobs) {
   cells.lengthen(knob(knobs, "items"));
   Arrangement arrangement{.kept = {cells.kept()},
                           .reduced = {cells.reduced()},
                           .vector_width = knob(knobs, "vector_width"),
-                          .streamed = cells.streams()};
+                          .streamed = knob(knobs, "stores") == kPastCaches && cells.streams(),
+                          .lines_ahead = knob(knobs, "prefetch")};
   Tiling& kept = arrangement.kept;
   if (int64_t{kept.items()} * arrangement.reduced.items() > kMostItems) return std::nullopt;
-  arrangement.prefetches = arrangement.reduced.steps() > 1;
-  const auto evenly = [](int64_t count, int64_t most) { return ceil_div(count, ceil_div(count, most)); };
   const int64_t steps = ceil_div(kPointsOnCpu, cells.points() * arrangement.reduced.steps());
   arrangement.steps = evenly(kept.steps(), steps);
   const std::optional<std::size_t> across = crossing_axis(anchor.survey, kept.axes);
-  if (const int tile = knob(knobs, "tile"); tile > 1 && across) {
-    AxisTiling& output = kept.axes.back();
-    AxisTiling& input = kept.axes[*across];
-    input.neighbours = evenly(input.cells(), ceil_div(steps, tile));
-    output.neighbours = evenly(output.cells(), std::max<int64_t>(tile, steps / input.neighbours));
-    arrangement.steps = output.neighbours * input.neighbours;
-    arrangement.streamed = false;
-    arrangement.prefetches = true;
+  if (!across || knob(knobs, "tile") == 1) return arrangement;
+  arrangement.staged = knob(knobs, "route") == kThroughLocalMemory && anchor.stages.empty();
+  arrangement.streamed = arrangement.streamed && arrangement.staged;
+  if (arrangement.staged) {
+    for (AxisTiling& tiled : kept.axes) tiled.skew = {};
   }
+  take_rectangles(arrangement, kept.axes[*across], arrangement.staged ? 2 * steps : steps, knob(knobs, "tile"));
   return arrangement;
 }
 
-double map_cost(const Anchor& anchor, const Cell& cell, const Tiling& kept) {
-  const double cost = (0.1 + cell.accesses) * padding(kept.axes);
-  if (!crossing_axis(anchor.survey, kept.axes)) return cost * distance(kept.items(), 4, 0.05);
+double map_cost(const Target& target, const Anchor& anchor, const Cell& cell, const Arrangement& arrangement) {
+  constexpr double kCostlyInstructions = 12;
+  constexpr double kSecondCacheBytes = 256 << 10;
+  const Tiling& kept = arrangement.kept;
+  // Two registers in one vector interleave their chains of arithmetic.
+  const int lanes =
+      natural_vector_width(anchor.survey, target) * (anchor.survey.instructions() > kCostlyInstructions ? 2 : 1);
+  const double cost = padding(kept.axes) * distance(kept.lanes(), lanes, 0.1);
+  const double length = distance(kept.items() * kept.lanes(), 32, 0.05);
+  if (!crossing_axis(anchor.survey, kept.axes)) return cost * (0.1 + cell.accesses) * length;
+  const auto run = static_cast<double>(kept.axes.back().neighbours * kept.axes.back().cell_size());
+  if (arrangement.staged) {
+    const auto accesses = static_cast<double>(anchor.survey.large_touches().size()) / std::min(kept.lanes(), lanes);
+    const double detour = anchor.survey.largest_store().bytes > kSecondCacheBytes ? 0.6 : 1.5;
+    return cost * (0.1 + accesses) * detour * length * distance(run, 128, 0.05);
+  }
   // The cache lines of a rectangle are used up before they are evicted.
-  const AxisTiling& output = kept.axes.back();
-  return cost * distance(kept.items(), 8, 0.05) *
-         distance(static_cast<double>(output.neighbours * output.cell_size()), 16, 0.05);
+  return cost * (0.1 + cell.accesses) * distance(kept.items(), 8, 0.05) * distance(run, 16, 0.05);
 }
 
 double window_cost(const Target& target, const Cell& cell, const Arrangement& arrangement) {
@@ -77,16 +97,27 @@ class Options {
   std::optional<Arrangement> arrange(const Knobs& knobs) const { return arrange_cells(anchor_, cell_.cells, knobs); }
 
   void propose(Candidates& candidates, Knobs knobs) const {
-    knobs["threads"] = knobs["route"] = 1;
+    const bool is_map = anchor_.stages.empty();
     const bool crosses = crossing_axis(anchor_.survey, cell_.cells.kept()).has_value();
+    const bool may_stage = crosses && is_map && knobs["patch"] == 1;
+    // A window's several runs of output are often slow to stream.
+    const bool streams = is_map && cell_.cells.outgrows_caches();
+    knobs["threads"] = 1;
+    knobs["stores"] = candidates.values("stores", {streams ? kPastCaches : 1}).front();
+    knobs["route"] = candidates.values("route", {may_stage ? kThroughLocalMemory : 1}).front();
+    const bool has_many_runs = (crosses && knobs["route"] == 1) || Tiling{cell_.cells.reduced()}.steps() > 1;
+    const int lines = has_many_runs                                         ? kLinesAheadOfShortRuns
+                      : streams && !anchor_.survey.has_guards() && !crosses ? kLinesAheadOfMemory
+                                                                            : 1;
+    knobs["prefetch"] = candidates.values("prefetch", {lines}).front();
     for (const int items : candidates.values("items", {1, 2, 4, 8})) {
       for (const int tile : candidates.values("tile", crosses ? std::vector{2, 4, 16} : std::vector{1})) {
         knobs["items"] = items;
         knobs["tile"] = tile;
         const std::optional<Arrangement> arrangement = arrange(knobs);
         if (!arrangement) continue;
-        candidates.add(knobs, anchor_.stages.empty() ? map_cost(anchor_, cell_, arrangement->kept)
-                                                     : window_cost(target_, cell_, *arrangement));
+        candidates.add(knobs, is_map ? map_cost(target_, anchor_, cell_, *arrangement)
+                                     : window_cost(target_, cell_, *arrangement));
       }
     }
   }
@@ -99,7 +130,8 @@ class Options {
 
 std::vector<Knobs> search(const Target& target, const Anchor& anchor, const Knobs& fixed) {
   const int natural = natural_vector_width(anchor.survey, target);
-  return search_cells<Options>(target, anchor, fixed, {natural, natural / 2},
+  return search_cells<Options>(target, anchor, fixed,
+                               {natural, anchor.stages.empty() ? std::min(2 * natural, 16) : 0, natural / 2},
                                anchor.stages.empty() ? std::vector{1, 4, 16} : std::vector{1, 2, 4, 8, 16, 64});
 }
 

@@ -10,6 +10,7 @@ namespace kiln::templates {
 namespace {
 
 constexpr int64_t kRowsOnCpu = 1024;
+constexpr int64_t kPointsInCache = 65536;
 
 /// How many cells of rows that lie side by side read the same stretch of memory: along the lanes, and along taps.
 int64_t neighbouring_cells(const Anchor& anchor, const Cells& cells) {
@@ -34,8 +35,8 @@ std::optional<Arrangement> arrange_cells(const Anchor& anchor, Cells cells, cons
   Arrangement arrangement{.kept = {cells.kept()},
                           .reduced = {cells.reduced()},
                           .vector_width = knob(knobs, "vector_width"),
-                          .streamed = cells.streams(),
-                          .prefetches = !cells.lanes_reduce()};
+                          .streamed = knob(knobs, "stores") == kPastCaches && cells.streams(),
+                          .lines_ahead = knob(knobs, "prefetch")};
   Tiling& reduced = arrangement.reduced;
   if (!cells.lanes_reduce())
     reduced.repeats = static_cast<int>(std::min<int64_t>(items > 1 ? 2 * items / length : 1, reduced.steps()));
@@ -48,6 +49,8 @@ std::optional<Arrangement> arrange_cells(const Anchor& anchor, Cells cells, cons
   if (anchor.sums_columns()) steps = std::max(steps, std::min(ceil_div(rows, kGroupsOnCpu), kMostSummedSteps));
   arrangement.steps = ceil_div(rows, ceil_div(rows, steps));
   if (!anchor.totals.empty() && !can_make_subtotals(anchor, arrangement)) return std::nullopt;
+  arrangement.prefetches_next_row = arrangement.streamed && cells.lanes_reduce() && rows > 1 &&
+                                    arrangement.parts == 1 && reduced.cells() * cells.points() <= kPointsInCache;
   return arrangement;
 }
 
@@ -55,7 +58,6 @@ std::optional<Arrangement> arrange_cells(const Anchor& anchor, Cells cells, cons
 /// cache.
 int proposed_parts(const Anchor& anchor, const Cells& cells, const Arrangement& whole) {
   constexpr int64_t kEnoughRows = 16;
-  constexpr int64_t kPointsInCache = 65536;
   const int64_t points = whole.reduced.cells() * cells.points() * whole.steps;
   const int64_t wanted = !cells.lanes_reduce() ? points / kPointsInCache
                          : !anchor.spread_stores.empty() && whole.groups() >= kEnoughRows
@@ -65,8 +67,11 @@ int proposed_parts(const Anchor& anchor, const Cells& cells, const Arrangement& 
 }
 
 /// A short row is taken whole, which leaves its masks constant.
-int proposed_items(const Cells& cells) {
-  const int items = std::max(64 / cells.points(), 1);
+int proposed_items(const Anchor& anchor, const Cells& cells) {
+  // States with several fields are costly to merge, so each trip should bring more terms.
+  const auto is_costly = [](const ir::Reduce& reduce) { return Reducer::fields(reduce).size() > 1; };
+  const bool merges_slowly = cells.lanes_reduce() && std::ranges::any_of(anchor.stages.front().reductions, is_costly);
+  const int items = std::max((merges_slowly ? 128 : 64) / cells.points(), 1);
   if (!cells.lanes_reduce()) return items;
   const int64_t row = cells.reduced().back().cells();
   return row <= 8 && row * cells.points() <= 1024 ? std::max(items, static_cast<int>(row)) : items;
@@ -86,7 +91,13 @@ class Options {
 
   void propose(Candidates& candidates, Knobs knobs) const {
     for (const char* name : {"threads", "team", "parts", "exchange", "route"}) knobs[name] = 1;
-    knobs["items"] = candidates.values("items", {proposed_items(cells_)}).front();
+    knobs["stores"] = candidates.values("stores", {cells_.outgrows_caches() ? kPastCaches : 1}).front();
+    knobs["prefetch"] = candidates
+                            .values("prefetch", {!cells_.lanes_reduce()     ? kLinesAheadOfShortRuns
+                                                 : cells_.outgrows_caches() ? kLinesAheadOfMemory
+                                                                            : 1})
+                            .front();
+    knobs["items"] = candidates.values("items", {proposed_items(anchor_, cells_)}).front();
     const std::optional<Arrangement> whole = arrange(knobs);
     if (!whole) return;
     knobs["parts"] = candidates.values("parts", {proposed_parts(anchor_, cells_, *whole)}).front();

@@ -17,9 +17,13 @@ Region Emitter::tensor(ir::TensorId id) {
       .written = std::ranges::count(stores, id, &ir::Store::tensor) > 0,
       .aliased = tensor.same_as.has_value() || std::ranges::any_of(stores, overwrites),
   });
-  constexpr int64_t kLeastPrefetchedBytes = 1 << 20;
-  const bool prefetched = prefetches_ && tensor.type.elements() * size_of(tensor.type.dtype) >= kLeastPrefetchedBytes;
-  return tensors_[id] = {buffer, {tensor.type.lowest(), tensor.type.highest()}, tensor.type.offset, prefetched};
+  return tensors_[id] = {buffer, {tensor.type.lowest(), tensor.type.highest()}, tensor.type.offset};
+}
+
+void Emitter::look_ahead(ir::TensorId id, int64_t elements) {
+  if (!is_worth_prefetching(problem_.program.tensors[id].type)) return;
+  tensor(id);
+  tensors_[id].lookahead = elements;
 }
 
 Region Emitter::region(kir::Buffer buffer) {
@@ -54,6 +58,11 @@ void Emitter::stream_outputs() {
     const int64_t bytes = problem_.program.tensors[id].type.elements() * size_of(buffer.element);
     buffer.streamed = buffer.written && !buffer.aliased && bytes >= kLeastStreamedBytes;
   }
+}
+
+bool is_worth_prefetching(const TensorType& type) {
+  constexpr int64_t kLeastBytes = 1 << 20;
+  return type.elements() * size_of(type.dtype) >= kLeastBytes;
 }
 
 ir::Index position(const TensorType& type, const std::vector<ir::Index>& subscripts) {

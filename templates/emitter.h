@@ -15,9 +15,9 @@ inline constexpr int64_t kLeastStreamedBytes = int64_t{6} << 20;
 /// A buffer, with what vector accesses need to know about it.
 struct Region {
   kir::BufferId buffer = 0;
-  ir::Interval span;        ///< The positions that may be read.
-  int64_t offset = 0;       ///< The elements by which position 0 lies past an aligned address.
-  bool prefetched = false;  ///< Whether each load also asks for the memory that follows it.
+  ir::Interval span;      ///< The positions that may be read.
+  int64_t offset = 0;     ///< The elements by which position 0 lies past an aligned address.
+  int64_t lookahead = 0;  ///< Unless 0, each load also asks for the memory this many elements past it.
 };
 
 /// A builder for one kernel of a problem, which also knows where that problem's tensors are.
@@ -37,8 +37,8 @@ class Emitter : public kir::Builder {
   /// Runs `body` on the numbers below `total` that are in share `share`, each share being `length` of them.
   void for_share(const std::string& name, const ir::Index& share, int64_t length, int64_t total,
                  const std::function<void(const ir::Index&)>& body);
-  /// From now on, large inputs are `prefetched`.
-  void prefetch_inputs() { prefetches_ = true; }
+  /// From now on, the loads of a tensor have this `lookahead`.
+  void look_ahead(ir::TensorId id, int64_t elements);
   /// Marks the large tensors that have been written so far as `streamed`.
   void stream_outputs();
 
@@ -46,8 +46,10 @@ class Emitter : public kir::Builder {
   const Problem& problem_;
   const Memory& memory_;
   std::map<ir::TensorId, Region> tensors_;
-  bool prefetches_ = false;
 };
+
+/// A smaller tensor is likely to be in a CPU's own cache already.
+bool is_worth_prefetching(const TensorType& type);
 
 /// Where an element lies, relative to element 0.
 ir::Index position(const TensorType& type, const std::vector<ir::Index>& subscripts);

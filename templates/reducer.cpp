@@ -67,6 +67,7 @@ State Reducer::empty() const {
 }
 
 State Reducer::of_term(Value term, Value present, Value position) const {
+  if (builder_->is_true(present) && !builder_->target().is_simt()) present = {};
   if (finds_position(kind_)) return {{term, builder_->cast(DType::u64, position)}, present};
   if (!is_moment(kind_)) return {{term}, present};
   State state{empty().fields, present};
@@ -119,11 +120,64 @@ std::vector<Reducer::Operand> Reducer::field_of(std::span<const State> states, s
   return operands;
 }
 
+/// Distances from the first term are exactly 0 where all are equal. They need neither a division nor a second look at
+/// the terms, and with so few terms their squares cancel little.
+State Reducer::moments_of(std::span<const Value> terms) const {
+  constexpr std::size_t kChain = 4;
+  kir::Builder& builder = *builder_;
+  const auto number = [&](double value) { return builder.constant(type_, value); };
+  const Value is_finite = builder.apply(
+      Operator::less, {builder.apply(Operator::abs, {terms[0]}), builder.constant(type_, ir::highest(type_))});
+  const Value origin = builder.named("origin", builder.select(is_finite, terms[0], number(0)));
+  std::vector<Operand> sums;
+  std::vector<Operand> squares;
+  for (std::size_t first = 0; first < terms.size(); first += kChain) {
+    std::vector<Operand> distances;
+    std::vector<Operand> products;
+    for (const Value term : terms.subspan(first, std::min(kChain, terms.size() - first))) {
+      const Value distance = builder.named("distance", builder.apply(Operator::subtract, {term, origin}));
+      distances.push_back({distance});
+      products.push_back({builder.apply(Operator::multiply, {distance, distance})});
+    }
+    sums.push_back({fold(Operator::add, distances, {})});
+    squares.push_back({fold(Operator::add, products, {})});
+  }
+  const auto count = static_cast<double>(terms.size());
+  const Value total = fold(Operator::add, sums, {});
+  const Value shift = builder.apply(Operator::multiply, {total, number(1 / count)});
+  State state{{number(count), builder.apply(Operator::add, {origin, shift})}};
+  if (kind_ == ir::Reducer::var) {
+    state.fields.push_back(builder.apply(
+        Operator::subtract, {fold(Operator::add, squares, {}), builder.apply(Operator::multiply, {total, shift})}));
+  }
+  return state;
+}
+
+std::vector<State> Reducer::gather_terms(std::span<const State> states) const {
+  constexpr std::size_t kFewest = 4;
+  constexpr std::size_t kMost = 16;
+  Values terms;
+  std::vector<State> gathered;
+  for (const State& state : states) {
+    const bool is_term = !state.present && builder_->as_constant(state.fields[kCount]) == ir::Scalar{1.0};
+    is_term ? terms.push_back(state.fields[kMean]) : gathered.push_back(state);
+  }
+  if (terms.size() < kFewest) return {states.begin(), states.end()};
+  for (std::span rest(terms); !rest.empty();) {
+    const std::size_t count = rest.size() / ceil_div(rest.size(), kMost);
+    gathered.push_back(moments_of(rest.first(count)));
+    rest = rest.subspan(count);
+  }
+  return gathered;
+}
+
 /// The mean is kept between the least and the greatest of the means that it comes from. That makes it exact where they
 /// are all the same, and then the squares are exactly 0.
 State Reducer::merge_moments(std::span<const State> states, const Reach& reach) const {
   kir::Builder& builder = *builder_;
-  std::vector<State> parts(states.begin(), states.end());
+  std::vector<State> parts =
+      builder_->target().is_simt() ? std::vector(states.begin(), states.end()) : gather_terms(states);
+  if (parts.size() == 1 && !parts[0].present && reach.lanes == 1 && reach.partners.empty()) return parts[0];
   for (State& part : parts) {
     const Value filled = builder.apply(Operator::less, {builder.constant(type_, 0), part.fields[kCount]});
     part.present = part.present ? builder.apply(Operator::bit_and, {part.present, filled}) : filled;

@@ -45,6 +45,10 @@ class Reducer {
   /// With `may_drop_nan`, the least or the greatest of values that include NaN may be any of them.
   kir::Value fold(ir::Operator op, const std::vector<Operand>& operands, const Reach& reach,
                   bool may_drop_nan = false) const;
+  /// The state of a few terms that all exist.
+  State moments_of(std::span<const kir::Value> terms) const;
+  /// The same states, with those that are one sure term each taken together.
+  std::vector<State> gather_terms(std::span<const State> states) const;
   State merge_moments(std::span<const State> states, const Reach& reach) const;
   State merge_best(std::span<const State> states, const Reach& reach) const;
 

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "templates/staging.h"
-
 namespace kiln::templates {
 
 using ir::Condition;
@@ -19,15 +17,18 @@ Share::Share(Emitter& emitter, const Anchor& anchor, const Arrangement& arrangem
       part_(std::move(part)),
       member_(arrangement.team().member(emitter.thread_id())),
       rows_({emitter, named(std::move(rows)), arrangement.vector_width}) {
-  if (arrangement.staged && anchor.stages.empty()) stage_turned_inputs(rows_, anchor, arrangement.kept, step);
+  if (arrangement.staged && anchor.stages.empty() && emitter.target().is_simt())
+    stage_turned_inputs(rows_, anchor, arrangement.kept, step);
 }
 
 States Share::reduce(const Stage& stage) {
   for (const ir::Reduce& reduce : stage.reductions) {
+    compute_invariants({&reduce.term, 1});
     if (is_worth_keeping(reduce)) keep(reduce.term);
   }
   const auto inner = [&](const Index& trip, const LayoutBody& body) { return along_row(trip, body); };
   States states = accumulate(rows_, stage.reductions, arrangement_.trips(), arrangement_.reduced.lanes(), inner);
+  look_at_next_row();
   return merge_team(rows_, stage.reductions, std::move(states), arrangement_.team());
 }
 
@@ -88,7 +89,33 @@ void Share::store(const Subtotals& subtotals) {
   });
 }
 
-void Share::store_rows() { rows_.store(anchor_.row_stores, {Condition::zero(member_), Condition::zero(part_)}); }
+void Share::store_rows() {
+  rows_.store(anchor_.row_stores, {Condition::zero(member_), Condition::zero(part_)});
+  for (const ir::Store& one : anchor_.spread_stores) compute_invariants({&one.value, 1});
+}
+
+void Share::read_from(std::span<const Turned> inputs) {
+  for (const Turned& input : inputs) rows_.keep(input.access, input.region, input.position);
+}
+
+void Share::compute_invariants(std::span<const ir::Expr> roots) {
+  if (emitter_.target().is_simt()) return;
+  const auto varies = [&](const ir::Expr& node) {
+    return std::ranges::any_of(anchor_.reduced, [&](const ir::Variable& variable) { return node.uses(variable); });
+  };
+  const auto enter = [&](const ir::Expr& node) { return varies(node) && node.as<ir::Apply>(); };
+  for (const ir::Expr& node : ir::post_order(roots, enter)) {
+    if (!varies(node)) rows_.evaluate(node);
+  }
+}
+
+void Share::look_at_next_row() {
+  if (!arrangement_.prefetches_next_row) return;
+  const AxisTiling& rows = arrangement_.kept.axes.back();
+  for (const Touch* input : row_inputs(anchor_))
+    emitter_.look_ahead(input->tensor,
+                        input->position.coefficient(rows.axis.variable()).value_or(0) * rows.cell_size());
+}
 
 void Share::hold_inputs() {
   constexpr int kLoadsInFlight = 16;

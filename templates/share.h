@@ -4,6 +4,7 @@
 
 #include "templates/arrangement.h"
 #include "templates/partials.h"
+#include "templates/staging.h"
 #include "templates/subtotals.h"
 
 namespace kiln::templates {
@@ -27,12 +28,18 @@ class Share {
   /// Copies this part of the rows to local memory, where each thread has slots of its own, and reads it there from now
   /// on.
   void hold_inputs();
+  /// Reads some inputs from the buffers that they have been turned into.
+  void read_from(std::span<const Turned> inputs);
   /// Asks for what the first trip will read.
   void prefetch_inputs();
 
  private:
   void store_rows();
   void sweep_row(const std::function<void(Evaluator&, const ir::Index& trip)>& visit);
+  /// Computes what the points of a row have in common. Left to a CPU's sweeps, it would stay inside their branches.
+  void compute_invariants(std::span<const ir::Expr> roots);
+  /// Lets a CPU's later sweeps, which find this row in the cache, fetch the next one meanwhile.
+  void look_at_next_row();
   /// A CPU keeps a row of costly terms in its cache if the stores need them again, as softmax does its exponentials.
   bool is_worth_keeping(const ir::Reduce& reduce) const;
   void keep(const ir::Expr& term);

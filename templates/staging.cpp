@@ -1,9 +1,15 @@
 #include "templates/staging.h"
 
 #include <algorithm>
+#include <iterator>
 #include <numeric>
+#include <ranges>
+#include <unordered_set>
 
 #include "support/error.h"
+#include "templates/cells.h"
+#include "templates/interior.h"
+#include "templates/traverse.h"
 
 namespace kiln::templates {
 
@@ -23,6 +29,47 @@ struct Rectangle {
     return tiled.axis.variable() - Index(tiled.axis.variable()).substitute(corner);
   }
 };
+
+/// The coordinates of the first point of a step.
+ir::Substitution corner_of(const Tiling& tiling, const Index& step) {
+  const ir::Layout first = tiling.layout(step, 0);
+  ir::Substitution first_point = first.item(0);
+  first_point.emplace_back(first.lane, 0);
+  ir::Substitution corner = first.coordinates;
+  for (auto& [variable, coordinate] : corner) coordinate = coordinate.substitute(first_point);
+  return corner;
+}
+
+/// The inputs that lie closer along `outer` than along `inner`.
+std::vector<const Touch*> inputs_across(const Survey& survey, const AxisTiling& outer, const AxisTiling& inner) {
+  std::vector<const Touch*> inputs;
+  for (const Touch& touch : survey.touches()) {
+    const double along_outer = touch.stride(outer.axis.variable());
+    if (touch.is_store || along_outer == 0 || along_outer >= touch.stride(inner.axis.variable())) continue;
+    if (std::ssize(inputs) < kMostStagedInputs) inputs.push_back(&touch);
+  }
+  return inputs;
+}
+
+/// Comparisons of indices that hold wherever the stores need `access`.
+std::vector<ir::Condition> guards_of(const ir::Expr& access, const std::vector<ir::Store>& stores) {
+  std::vector<ir::Expr> nodes;
+  for (const ir::Store& store : stores) nodes.push_back(store.value);
+  std::unordered_set<ir::Expr> users = {access};
+  const auto is_user = [&](const ir::Expr& node) { return users.contains(node); };
+  for (const ir::Expr& node : ir::post_order(nodes)) {
+    if (std::ranges::any_of(ir::children(node), is_user)) users.insert(node);
+  }
+  std::vector<ir::Condition> guards;
+  while (std::ranges::count_if(nodes, is_user) == 1) {
+    const auto* apply = std::ranges::find_if(nodes, is_user)->as<ir::Apply>();
+    if (apply == nullptr) break;
+    nodes = apply->operands;
+    if (apply->op == ir::Operator::select && !is_user(nodes[0]) && !is_user(nodes[2]))
+      std::ranges::move(index_tests(nodes[0]), std::back_inserter(guards));
+  }
+  return guards;
+}
 
 /// The same rectangle, with lanes and neighbouring threads along its outer axis.
 ir::Layout turned(const Rectangle& rectangle, const Tiling& tiling, const Index& thread, int vector_width) {
@@ -55,46 +102,80 @@ void stage_turned_inputs(Evaluator& evaluator, const Anchor& anchor, const Tilin
     if (tiled.neighbours > 1) sides.push_back(&tiled);
   }
   ensure(sides.size() == 2, "staging needs a neighbourhood on two axes");
-  const ir::Layout first = tiling.layout(step, 0);
-  ir::Substitution first_point = first.item(0);
-  first_point.emplace_back(first.lane, 0);
-  Rectangle rectangle{*sides[0], *sides[1], first.coordinates};
-  for (auto& [variable, coordinate] : rectangle.corner) coordinate = coordinate.substitute(first_point);
+  const Rectangle rectangle{*sides[0], *sides[1], corner_of(tiling, step)};
 
-  struct Staged {
-    ir::Expr access;
-    Region region;
-    Index position;
-  };
-  std::vector<Staged> staged;
+  std::vector<Turned> staged;
   const int vector_width = evaluator.points().vector_width();
   Evaluator reader({emitter, turned(rectangle, tiling, emitter.thread_id(), vector_width), vector_width});
   // The whole rectangle is written and read, even where it lies past the tensor: that needs no masks.
   const std::vector<ir::Condition> inside = {
       ir::Condition::less(rectangle.along(rectangle.inner).substitute(reader.points().layout().coordinates),
                           Rectangle::side(rectangle.inner))};
-  for (const Touch& touch : anchor.survey.touches()) {
-    const double along_outer = touch.stride(rectangle.outer.axis.variable());
-    if (touch.is_store || along_outer == 0 || along_outer >= touch.stride(rectangle.inner.axis.variable())) continue;
-    if (std::ssize(staged) == kMostStagedInputs) break;
+  for (const Touch* touch : inputs_across(anchor.survey, rectangle.outer, rectangle.inner)) {
     // Rows that are one word longer than a power of two fall into different banks.
-    const DType type = touch.type->dtype;
+    const DType type = touch->type->dtype;
     const int64_t pitch = Rectangle::side(rectangle.inner) + std::max(4 / size_of(type), 1);
-    staged.push_back({touch.access(),
-                      emitter.region({.name = "turned_" + emitter.problem().program.tensors[touch.tensor].name,
+    staged.push_back({touch->access(),
+                      emitter.region({.name = "turned_" + emitter.problem().program.tensors[touch->tensor].name,
                                       .element = type,
                                       .space = kir::Space::local,
                                       .elements = Rectangle::side(rectangle.outer) * pitch}),
                       rectangle.along(rectangle.outer) * pitch + rectangle.along(rectangle.inner)});
-    const Staged& input = staged.back();
+    const Turned& input = staged.back();
     store(reader.points(), input.region, input.position, Mask(reader.points()).within(inside),
           reader.evaluate(input.access));
   }
   emitter.barrier();
-  for (const Staged& input : staged) {
+  for (const Turned& input : staged) {
     evaluator.define(input.access,
                      load(evaluator.points(), input.region, input.position, Mask(evaluator.points()), Fill::anything));
   }
+}
+
+std::vector<Turned> turn_inputs(Emitter& emitter, const Anchor& anchor, const Tiling& tiling, const Index& first_step,
+                                int vector_width) {
+  const AxisTiling& across = tiling.axes[crossing_axis(anchor.survey, tiling.axes).value()];
+  const ir::Substitution corner = corner_of(tiling, first_step);
+  std::vector<Turned> inputs;
+  for (const Touch* touch : inputs_across(anchor.survey, across, tiling.axes.back())) {
+    std::vector<Side> sides;
+    ir::Substitution coordinates = corner;
+    Index position;
+    int64_t pitch = 1;
+    for (const AxisTiling& tiled : std::views::reverse(tiling.axes)) {
+      const ir::Variable& axis = tiled.axis.variable();
+      const ir::Variable offset(axis.name(), Rectangle::side(tiled));
+      Index& coordinate = std::ranges::find(coordinates, axis, &ir::Substitution::value_type::first)->second;
+      position = position + (axis - coordinate) * pitch;
+      coordinate = coordinate + offset;
+      sides.push_back({offset, static_cast<int64_t>(touch->stride(axis)), pitch});
+      pitch = spread_over_sets(pitch * offset.extent(), touch->type->dtype);
+    }
+    const Turned& input = inputs.emplace_back(
+        Turned{touch->access(),
+               emitter.region({.name = "turned_" + emitter.problem().program.tensors[touch->tensor].name,
+                               .element = touch->type->dtype,
+                               .space = kir::Space::thread,
+                               .elements = pitch}),
+               position});
+    const std::vector<ir::Condition> guards = guards_of(input.access, anchor.row_stores);
+    emitter.comment("Turn an input, so that it lies as the output does.");
+    traverse(emitter, sides, std::min(vector_width, natural_vector_width(anchor.survey, emitter.target())),
+             [&](const ir::Layout& offsets) {
+               ir::Layout layout = seen_as(offsets, coordinates);
+               for (const AxisTiling& tiled : tiling.axes)
+                 layout.bounds.push_back(ir::Condition::less(
+                     Index(tiled.axis.variable()).substitute(layout.coordinates), tiled.axis.extent));
+               emitter.when(may_hold(emitter, layout, guards), [&] {
+                 split_interior(emitter, layout, anchor.survey.tests(), {}, [&](const ir::Layout& cell) {
+                   Evaluator reader({emitter, cell, vector_width});
+                   store(reader.points(), input.region, position, reader.existing(), reader.evaluate(input.access));
+                   return kir::Values{};
+                 });
+               });
+             });
+  }
+  return inputs;
 }
 
 }  // namespace kiln::templates

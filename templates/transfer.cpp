@@ -168,18 +168,17 @@ Value chunk_mask(Emitter& emitter, const Chunk& chunk, const Mask& mask, bool wh
   return whole ? any_of(emitter, needs) : emitter.pick(std::move(lanes));
 }
 
-/// Asks for what lies a few cache lines past each line of vectors.
-void prefetch(Emitter& emitter, const std::vector<Chunk>& chunks, int element_bytes) {
-  constexpr int kLinesAhead = 3;
-  const int64_t line = kCacheLineBytes / element_bytes;
+/// Asks for what lies `distance` elements past each cache line of vectors.
+void prefetch(Emitter& emitter, const std::vector<Chunk>& chunks, int64_t distance, int element_bytes) {
+  const int64_t line = emitter.target().is_simt() ? 0 : kCacheLineBytes / element_bytes;
   std::vector<kir::Address> asked;
   for (const Chunk& chunk : chunks) {
     kir::Address address = chunk.address;
-    address.displacement += kLinesAhead * line;
+    address.displacement += distance;
     const auto is_near = [&](const kir::Address& other) {
       return other.index == address.index && std::abs(other.displacement - address.displacement) < line;
     };
-    if (chunk.width() == 1 || std::ranges::any_of(asked, is_near)) continue;
+    if ((chunk.width() == 1 && distance != 0) || std::ranges::any_of(asked, is_near)) continue;
     emitter.emit(kir::Call{.builtin = kir::Builtin::prefetch, .address = asked.emplace_back(address)});
   }
 }
@@ -191,7 +190,7 @@ Tile load(const Points& points, const Region& region, const Index& position, con
   const kir::Buffer buffer = emitter.kernel().buffers[region.buffer];
   std::vector<std::vector<kir::Lane>> items(points.items(), std::vector<kir::Lane>(points.lanes()));
   const std::vector<Chunk> chunks = Cutter(points, region, true).cut(position);
-  if (region.prefetched) prefetch(emitter, chunks, size_of(buffer.element));
+  if (region.lookahead != 0) prefetch(emitter, chunks, region.lookahead, size_of(buffer.element));
   for (const Chunk& chunk : chunks) {
     const Value needed = chunk_mask(emitter, chunk, mask, chunk.readable);
     const Value value = emitter.named(buffer.name, emitter.load(chunk.address, chunk.width(), needed));
@@ -229,9 +228,9 @@ void store(const Points& points, const Region& region, const Index& position, co
 }
 
 void prefetch(const Points& points, const Region& region, const Index& position) {
-  for (const Chunk& chunk : Cutter(points, region, true).cut(position)) {
-    points.emitter().emit(kir::Call{.builtin = kir::Builtin::prefetch, .address = chunk.address});
-  }
+  Emitter& emitter = points.emitter();
+  prefetch(emitter, Cutter(points, region, true).cut(position), 0,
+           size_of(emitter.kernel().buffers[region.buffer].element));
 }
 
 }  // namespace kiln::templates

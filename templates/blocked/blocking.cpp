@@ -62,7 +62,8 @@ Blocking::Blocking(const Gemm& product, const Target& target, const Knobs& knobs
       rows(gemm.axes_of(Role::row)),
       depth(gemm.axes_of(Role::depth)),
       tiles(gemm.axes.size(), 1),
-      shares_panels(knobs.at("pack") != 0) {
+      shares_panels(knobs.at("pack") != 0),
+      writes_blocks(gemm.axes[lane_axis].output_stride == 1) {
   std::erase(outer, lane_axis);
   choose_block(target, knob(knobs, "vector_width"));
   const int64_t blocks = ceil_div(gemm.axes[lane_axis].extent(), width());
@@ -143,6 +144,10 @@ int64_t Blocking::patch_elements() const {
   return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>());
 }
 
+int64_t Blocking::sum_elements() const {
+  return holds_tile() ? size(panel_axes()) * round_up(size(rows), height) : int64_t{height} * width();
+}
+
 int64_t Blocking::job_bytes() const {
   return (sum_elements() + patch_elements() + (shares_panels ? 0 : panel_elements())) * size_of(type);
 }
@@ -163,7 +168,7 @@ double estimate_cycles(const Blocking& blocking, const Target& target) {
                         vectors(blocking.panel_elements()) * kFromLastCache;
   const double step = vectors(tile) * (static_cast<double>(blocking.size(blocking.depth)) / 2 + kAddToTile) +
                       vectors(blocking.patch_elements()) * kCopy + (blocking.shares_panels ? shared : lay_out);
-  const double finish = vectors(blocking.sum_elements()) * kCopy * (1 + kSlowRunBytes / output_run_bytes(blocking));
+  const double finish = vectors(tile) * kCopy * (1 + kSlowRunBytes / output_run_bytes(blocking));
   const double overflow = std::max(static_cast<double>(blocking.job_bytes()) / kSecondCacheBytes, 1.0);
   // Cores run at uneven speeds, so the last job is on average a quarter too late.
   const double rounds = static_cast<double>(ceil_div(blocking.jobs(), target.processors)) + 0.25;

@@ -37,6 +37,8 @@ struct Blocking {
   int height = 1;
   int64_t splits = 1;
   bool shares_panels = false;
+  /// Whether the vectors lie along the output, so that a block's results can be written as soon as it has them.
+  bool writes_blocks = false;
 
   int width() const { return lanes * vectors; }
   /// The points of some axes in one tile, and the tiles that cover them.
@@ -52,7 +54,9 @@ struct Blocking {
   std::vector<int64_t> patch_shape() const;
   int64_t patch_elements() const;
   int64_t panel_elements() const { return size(panel_axes()) * size(depth); }
-  int64_t sum_elements() const { return size(job_axes()); }
+  /// Whether a job needs room for the sums of its whole tile, or else of one block.
+  bool holds_tile() const { return !writes_blocks || steps_per_job() > 1; }
+  int64_t sum_elements() const;
   /// Of the buffers that a job has to itself.
   int64_t job_bytes() const;
 

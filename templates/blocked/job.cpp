@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
+#include "templates/blocked/results.h"
 #include "templates/blocked/tile.h"
-#include "templates/blocked/traverse.h"
+#include "templates/traverse.h"
 
 namespace kiln::templates::blocked {
 namespace {
@@ -58,7 +59,7 @@ class Job {
         tile_(emitter, blocking),
         patch_(scratch("patch", tile_.padded_patch_elements())),
         panels_(shared ? emitter.region(*shared) : scratch("panels", blocking.panel_elements())),
-        sums_(scratch("sums", round_up(tile_.place_of_sum(padded_rows() - 1).range().high + 1, blocking.lanes))) {}
+        sums_(scratch("sums", blocking.sum_elements())) {}
 
   void write(const ir::Variable& split) {
     const int64_t tiles = blocking_.count(blocking_.job_axes());
@@ -66,16 +67,22 @@ class Job {
     const Index number = emitter_.group_id() % tiles;
     const Index share = emitter_.group_id() / tiles;
     const Corner start = tile_.locate({}, blocking_.job_axes(), number);
-    if (accumulates()) clear_sums();
+    results_.emplace(emitter_, blocking_, tile_, start, Substitution{{split, share}});
     emitter_.for_share("step", share, blocking_.steps_per_job(), steps, [&](const Index& step) {
       const Corner corner = tile_.locate(start, blocking_.depth, step);
+      const Index done = step - share * blocking_.steps_per_job();
+      const auto unless_single = [&](Value test) { return accumulates() ? test : emitter_.boolean(true); };
+      is_first_ = unless_single(emitter_.test(Condition::less(done, 1)));
+      is_last_ = unless_single(emitter_.apply(
+          ir::Operator::bit_or, {emitter_.test(Condition::non_negative(done + 1 - blocking_.steps_per_job())),
+                                 emitter_.test(Condition::non_negative(step + 1 - steps))}));
       tile_.copy_patch(corner, patch_);
       const Index earlier_steps = number / blocking_.count(blocking_.rows) * steps + step;
       panels_start_ = blocking_.shares_panels ? earlier_steps * blocking_.panel_elements() : Index(0);
       if (!blocking_.shares_panels) tile_.lay_out_panels(corner, panels_, 0);
       multiply_tile(corner);
     });
-    tile_.finish(start, sums_, {{split, share}});
+    if (!blocking_.writes_blocks) results_->write_tile(sums_);
   }
 
  private:
@@ -86,13 +93,6 @@ class Job {
   bool accumulates() const { return blocking_.steps_per_job() > 1; }
   int64_t padded_rows() const { return round_up(blocking_.size(blocking_.rows), blocking_.height); }
   Value zeros() { return emitter_.broadcast(emitter_.constant(blocking_.type, 0), blocking_.lanes); }
-
-  void clear_sums() {
-    emitter_.repeat("vector", (sums_.span.high + 1) / blocking_.lanes, {}, [&](const Index& vector, const Values&) {
-      emitter_.store(emitter_.address(sums_.buffer, vector * blocking_.lanes), zeros());
-      return Values{};
-    });
-  }
 
   /// The right operand's conditions that hold for all lanes or none, in terms of the offsets. Where one fails there is
   /// no term: the filter has no such tap, or the depth has ended.
@@ -121,22 +121,64 @@ class Job {
   /// The last two counters are the block of columns and the block of rows.
   void multiply_block(const Substitution& counters) {
     const Index first_row = counters.back().second * blocking_.height;
-    const Index first_column = counters.end()[-2].second * blocking_.width();
     lefts_.clear();
     // Rows past the tile's last start again from its first.
     for (int row = 0; row < blocking_.height; ++row)
       lefts_.push_back(tile_.place_in_patch().substitute(tile_.offsets(blocking_.rows, first_row + row)));
+    // Across the output, the first row meets all the cache lines that the block does.
+    emitter_.when(is_last_, [&] {
+      results_->prefetch(rows_of_block(counters, 0, blocking_.writes_blocks ? blocking_.height : 1));
+    });
     const Values totals = sum_over(0, counters, Values(int64_t{blocking_.height} * blocking_.vectors, zeros()));
 
-    for (int place = 0; place < std::ssize(totals); ++place) {
-      const Index column = first_column + int64_t{place % blocking_.vectors} * blocking_.lanes;
-      const Index position = tile_.place_of_sum(first_row + place / blocking_.vectors)
-                                 .substitute(with(counters, tile_.offset(blocking_.lane_axis), column));
-      const kir::Address address = emitter_.address(sums_.buffer, position);
-      emitter_.store(address, accumulates() ? emitter_.apply(ir::Operator::add,
-                                                             {emitter_.load(address, blocking_.lanes), totals[place]})
-                                            : totals[place]);
-    }
+    const auto address_of = [&](int64_t number) {
+      const ir::Layout row = rows_of_block(counters, number / blocking_.vectors, 1);
+      Substitution point = row.item(static_cast<int>(number % blocking_.vectors));
+      point.emplace_back(row.lane, 0);
+      return emitter_.address(sums_.buffer, place_of_sum(counters).substitute(row.coordinates).substitute(point));
+    };
+    const Values sums = emitter_.branch(
+        is_first_, [&] { return totals; },
+        [&] {
+          Values added;
+          for (int64_t number = 0; number < std::ssize(totals); ++number)
+            added.push_back(emitter_.apply(ir::Operator::add,
+                                           {emitter_.load(address_of(number), blocking_.lanes), totals[number]}));
+          return added;
+        });
+    for (int64_t number = 0; number < std::ssize(sums); ++number) emitter_.store(address_of(number), sums[number]);
+    if (blocking_.writes_blocks) emitter_.when(is_last_, [&] { write_block(counters); });
+  }
+
+  /// Some rows of a block, with the tile's offsets and `row_` as coordinates.
+  ir::Layout rows_of_block(const Substitution& counters, const Index& first, int count) const {
+    ir::Layout layout{.registers = {{"row", count}, {"vector", blocking_.vectors}}, .lane = {"lane", blocking_.lanes}};
+    const Index row = counters.back().second * blocking_.height + first + layout.registers[0];
+    const Index vector = counters.end()[-2].second * blocking_.vectors + layout.registers[1];
+    layout.coordinates = tile_.offsets(blocking_.rows, row);
+    layout.coordinates.insert(layout.coordinates.end(), counters.begin(), counters.end() - 2);
+    layout.coordinates.emplace_back(tile_.offset(blocking_.lane_axis), vector * blocking_.lanes + layout.lane);
+    layout.coordinates.emplace_back(row_, row);
+    layout.bounds.push_back(Condition::less(row, blocking_.size(blocking_.rows)));
+    return layout;
+  }
+
+  /// Sums that are written at once need room for one block only.
+  Index place_of_sum(const Substitution& counters) const {
+    if (blocking_.holds_tile()) return tile_.place_of_sum(row_);
+    const Index corner = counters.back().second * blocking_.height + counters.end()[-2].second;
+    return (row_ * Index(blocking_.vectors) - corner * blocking_.vectors) * blocking_.lanes +
+           tile_.offset(blocking_.lane_axis);
+  }
+
+  void write_block(const Substitution& counters) {
+    constexpr int kMostUnrolledCost = 4;
+    const int rows = blocking_.gemm.epilogue_cost <= kMostUnrolledCost ? blocking_.height : 1;
+    emitter_.comment("Write the block's results.");
+    emitter_.repeat("row", blocking_.height / rows, {}, [&](const Index& trip, const Values&) {
+      results_->write(rows_of_block(counters, trip * rows, rows), sums_, place_of_sum(counters));
+      return Values{};
+    });
   }
 
   /// Loops over the depth axes from the `level`-th on, where the gates that the loops so far decide are open.
@@ -205,8 +247,12 @@ class Job {
   Region patch_;
   Region panels_;
   Region sums_;
+  std::optional<Results> results_;
+  ir::Variable row_{"row", padded_rows()};  ///< Counts through the tile's rows.
 
   // Of the step and the block under way.
+  Value is_first_;
+  Value is_last_;
   Index panels_start_;
   std::vector<Condition> gates_;
   std::vector<Index> lefts_;  ///< Where each row of the block lies in the patch.

@@ -2,26 +2,15 @@
 
 #include <algorithm>
 
-#include "templates/blocked/traverse.h"
 #include "templates/contraction/operand.h"
 #include "templates/evaluator.h"
 #include "templates/interior.h"
+#include "templates/traverse.h"
 
 namespace kiln::templates::blocked {
 
 using ir::Condition;
 using ir::Index;
-
-namespace {
-
-/// The same points in other coordinates, which are given in terms of the old ones.
-ir::Layout seen_as(ir::Layout layout, ir::Substitution coordinates) {
-  for (auto& [variable, index] : coordinates) index = index.substitute(layout.coordinates);
-  layout.coordinates = std::move(coordinates);
-  return layout;
-}
-
-}  // namespace
 
 TileBuffers::TileBuffers(Emitter& emitter, const Blocking& blocking)
     : emitter_(emitter),
@@ -32,12 +21,8 @@ TileBuffers::TileBuffers(Emitter& emitter, const Blocking& blocking)
       pitches_{1} {
   for (AxisId axis = 0; axis < std::ssize(gemm_.axes); ++axis)
     offsets_.emplace_back(gemm_.axes[axis].variable.name(), blocking.tiles[axis]);
-  // An odd number of lines between a patch's rows spreads them over all the sets of the cache.
-  const int64_t line = kCacheLineBytes / size_of(blocking.type);
-  for (const int64_t reach : blocking.patch_shape()) {
-    const int64_t pitch = pitches_.back() * reach;
-    pitches_.push_back(pitch % (4 * line) == 0 ? pitch + line : pitch);
-  }
+  for (const int64_t reach : blocking.patch_shape())
+    pitches_.push_back(spread_over_sets(pitches_.back() * reach, blocking.type));
 }
 
 ir::Substitution TileBuffers::offsets(const Axes& axes, const Index& number) const {
@@ -153,41 +138,6 @@ void TileBuffers::lay_out_panels(const Corner& corner, const Region& panels, con
   emitter_.comment("Lay the right operand out in panels.");
   traverse(emitter_, sides, blocking_.lanes,
            [&](const ir::Layout& positions) { copy(gemm_.right, dimensions, positions, panels, place); });
-}
-
-void TileBuffers::finish(const Corner& corner, const Region& sums, const ir::Substitution& extra) const {
-  const std::vector<ir::Store>& stores = emitter_.problem().group.stores;
-  const ir::Substitution tile = axes(corner);
-  ir::Substitution domain = extra;
-  for (const auto& [variable, index] : gemm_.domain) domain.emplace_back(variable, index.substitute(tile));
-  const TensorType& type = emitter_.problem().program.tensors[stores[0].tensor].type;
-  const Index output = position(type, stores[0].subscripts).substitute(domain);
-  const Index place = place_of_sum(number(blocking_.rows));
-  std::vector<Side> sides;
-  for (const AxisId axis : blocking_.job_axes()) {
-    const ir::Variable& offset = offsets_[axis];
-    sides.push_back({offset, place.coefficient(offset).value_or(0), std::abs(output.coefficient(offset).value_or(0))});
-  }
-  emitter_.comment("Write the results.");
-  traverse(emitter_, sides, blocking_.lanes, [&](const ir::Layout& positions) {
-    ir::Layout layout = seen_as(positions, domain);
-    for (const auto& [variable, index] : layout.coordinates)
-      layout.bounds.push_back(Condition::less(index, variable.extent()));
-    for (const AxisId axis : blocking_.job_axes())
-      layout.bounds.push_back(
-          Condition::less(tile[axis].second.substitute(positions.coordinates), gemm_.axes[axis].extent()));
-    // Cells that reach past the tile read sums that they do not use, so the buffer is made long enough for them.
-    const Index source = place.substitute(positions.coordinates);
-    int64_t& room = emitter_.kernel().buffers[sums.buffer].elements;
-    room = std::max(room, source.range().high + blocking_.lanes);
-    split_interior(emitter_, layout, {}, {}, [&](const ir::Layout& cell) {
-      Evaluator evaluator(Points(emitter_, cell, blocking_.lanes));
-      const Points& points = evaluator.points();
-      evaluator.define(gemm_.sum, load(points, {sums.buffer, {0, room - 1}}, source, Mask(points), Fill::anything));
-      evaluator.store(stores);
-      return kir::Values{};
-    });
-  });
 }
 
 }  // namespace kiln::templates::blocked

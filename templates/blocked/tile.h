@@ -11,7 +11,7 @@ namespace kiln::templates::blocked {
 /// For each axis, where a tile starts.
 using Corner = std::vector<ir::Index>;
 
-/// Where the points of a tile lie in its three buffers, and the loops that fill and empty those.
+/// Where the points of a tile lie in its three buffers, and the loops that fill those of the operands.
 class TileBuffers {
  public:
   TileBuffers(Emitter& emitter, const Blocking& blocking);
@@ -38,8 +38,6 @@ class TileBuffers {
   void copy_patch(const Corner& corner, const Region& patch) const;
   /// Writes one step's panels from `start` on.
   void lay_out_panels(const Corner& corner, const Region& panels, const ir::Index& start) const;
-  /// Makes the stores of the emitter's group. `extra` gives values to their variables outside the domain.
-  void finish(const Corner& corner, const Region& sums, const ir::Substitution& extra) const;
 
  private:
   void copy(const contraction::Operand& operand, const ir::Substitution& dimensions, const ir::Layout& positions,

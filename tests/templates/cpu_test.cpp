@@ -101,10 +101,19 @@ TEST_CASE("a transposition stays in registers") {
   check_default("map", spec, "__builtin_shufflevector", {"cpu", "opencl"});
 }
 
+TEST_CASE("a large transposition goes through a buffer, but not the part that a guard rules out") {
+  Spec spec = operation("activation", {{"act", "negative"}}, {{"x", "f16[3,301,203]"}});
+  spec.tensors["x"].order = {0, 2, 1};
+  check_default("map", spec, "turned_x", {"cpu", "opencl"});
+  spec.op = "matrix_band";
+  spec.params = {{"lower", 20}, {"upper", 150}};
+  check_default("map", spec, "turned_x");
+}
+
 TEST_CASE("a large output is streamed from any address, row by row") {
   constexpr std::int64_t kRows = 1600;
   constexpr std::int64_t kColumns = 1001;
-  Spec spec = operation("matrix_band", {{"lower", 300}}, {{"x", "f32[1600,1001]"}});
+  Spec spec = operation("matrix_band", {{"lower", 300}}, {{"x", "f32[1600,1001]"}}, {{"stores", 2}});
   spec.tensors["y"].offset = 3;
   std::vector<float> x(kRows * kColumns);
   std::iota(x.begin(), x.end(), 1.0F);

@@ -1,11 +1,11 @@
-#include "templates/blocked/traverse.h"
+#include "templates/traverse.h"
 
 #include <algorithm>
 #include <bit>
 
 #include "templates/tiling.h"
 
-namespace kiln::templates::blocked {
+namespace kiln::templates {
 namespace {
 
 /// Bounds the size of the code.
@@ -75,6 +75,17 @@ void traverse(Emitter& emitter, std::vector<Side> sides, int lanes,
   });
 }
 
+ir::Layout seen_as(ir::Layout layout, ir::Substitution coordinates) {
+  for (auto& [variable, index] : coordinates) index = index.substitute(layout.coordinates);
+  layout.coordinates = std::move(coordinates);
+  return layout;
+}
+
+int64_t spread_over_sets(int64_t length, DType type) {
+  const int64_t line = kCacheLineBytes / size_of(type);
+  return length % (4 * line) == 0 ? length + line : length;
+}
+
 void loop_nest(Emitter& emitter, std::span<const ir::Variable> variables,
                const std::function<void(const ir::Substitution&)>& body) {
   if (variables.empty()) return body({});
@@ -87,4 +98,4 @@ void loop_nest(Emitter& emitter, std::span<const ir::Variable> variables,
   });
 }
 
-}  // namespace kiln::templates::blocked
+}  // namespace kiln::templates
