@@ -22,6 +22,7 @@ void add_spec(CLI::App& command, Options& options) {
   add_list(command, "--set", options.params, "NAME=VALUE", "Set a parameter, such as stride=2");
   add_list(command, "--tensor", options.tensors, "NAME=TYPE", "Set a tensor's type, such as x=f32[8,3,64,64]");
   add_list(command, "--schedule", options.knobs, "KNOB=VALUE", "Fix a knob, such as vector_width=4");
+  add_list(command, "--dynamic", options.dynamic, "SIZE", "Keep this size, or pack of sizes, a run-time value");
   add_list(command, "--grad", options.grad, "NAME", "Take the gradient with respect to this input instead");
   command.add_option("--precision", options.precision, "Whether f32 products may be rounded to tf32")
       ->check(CLI::IsMember({"exact", "tf32"}));

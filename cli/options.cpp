@@ -15,6 +15,7 @@ void apply_flags(Spec& spec, const Options& options) {
   if (!options.op.empty()) spec.op = options.op;
   spec.lock = options.lock.value_or(std::filesystem::exists(kDefaultLock) ? kDefaultLock : "");
   if (!options.grad.empty()) spec.grad = options.grad;
+  if (!options.dynamic.empty()) spec.dynamic = options.dynamic;
   if (!options.precision.empty()) spec.precision = options.precision == "tf32" ? Precision::tf32 : Precision::exact;
   for (const auto& [name, value] : assignments("--set", options.params)) spec.params[name] = value;
   for (const auto& [name, value] : assignments("--schedule", options.knobs)) spec.set_knob(name, value);

@@ -19,6 +19,7 @@ struct Options {
   std::vector<std::string> tensors;
   std::vector<std::string> knobs;
   std::vector<std::string> grad;
+  std::vector<std::string> dynamic;
   std::string precision;
   std::string device;
   std::optional<std::string> lock;

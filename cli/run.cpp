@@ -55,7 +55,7 @@ void complete(Spec& spec, const Data& data) {
   for (const auto& [name, tensor] : data) {
     TensorSpec& described = spec.tensors[name];
     if (!described.dtype) described.dtype = tensor.type().dtype;
-    if (!described.shape || !spec.dynamic.empty()) described.shape = tensor.type().shape;
+    if (!described.shape) described.shape = tensor.type().shape;
   }
 }
 
@@ -68,15 +68,15 @@ void require_known(std::string_view flag, const Paths& paths, const std::vector<
   }
 }
 
-/// The data of one input, in the element type that the kernel takes.
-TensorView input_view(const TensorInfo& input, const Paths& paths, Data& data) {
+/// The data of one input, in the element type that the kernel takes. With run-time sizes, the kernel checks its shape.
+TensorView input_view(const TensorInfo& input, const Paths& paths, Data& data, bool is_dynamic) {
   if (!data.contains(input.name)) refuse("the input {0} has no data: add --in {0}=FILE", input.name);
   HostTensor& tensor = data.at(input.name);
   if (input.type.dtype == DType::bf16 && tensor.type().dtype == DType::f32) {
     tensor = HostTensor(TensorType::dense(DType::bf16, tensor.type().shape), tensor.view());
   }
   const TensorType& held = tensor.type();
-  if (held.dtype != input.type.dtype || held.shape != input.type.shape) {
+  if (held.dtype != input.type.dtype || (!is_dynamic && held.shape != input.type.shape)) {
     refuse("{} holds {}[{}], but {} is to be {}[{}]", paths.at(input.name), name_of(held.dtype),
            fmt::join(held.shape, ", "), input.name, name_of(input.type.dtype), fmt::join(input.type.shape, ", "));
   }
@@ -87,7 +87,7 @@ TensorView input_view(const TensorInfo& input, const Paths& paths, Data& data) {
 std::optional<Kernel> load_bundle(const Options& options) {
   if (!Kernel::is_bundle(options.spec)) return std::nullopt;
   if (!options.params.empty() || !options.tensors.empty() || !options.knobs.empty() || !options.op.empty() ||
-      !options.precision.empty()) {
+      !options.precision.empty() || !options.dynamic.empty()) {
     refuse("{} is a bundle, so no flag can change its program; export it again", options.spec);
   }
   return options.device.empty() ? Kernel::load(options.spec) : Kernel::load(options.spec, open_device(options));
@@ -98,20 +98,22 @@ std::optional<Kernel> load_bundle(const Options& options) {
 void run_command(const Options& options) {
   const Paths sources = assignments("--in", options.inputs);
   const Paths targets = assignments("--out", options.outputs);
-  const std::optional<Kernel> bundled = load_bundle(options);
-  Spec spec = bundled ? Spec() : load_spec(options);
+  std::optional<Kernel> kernel = load_bundle(options);
+  Spec spec = kernel ? Spec() : load_spec(options);
   Data data = read_inputs(sources);
   complete(spec, data);
 
-  const Interface tensors = bundled ? Interface{bundled->inputs(), bundled->outputs()} : infer(spec);
+  const Interface tensors = kernel ? Interface{kernel->inputs(), kernel->outputs()} : infer(spec);
   require_known("--in", sources, tensors.inputs);
   require_known("--out", targets, tensors.outputs);
   if (targets.empty()) refuse("no output is kept: add --out {}=FILE", tensors.outputs.front().name);
 
   std::vector<TensorView> inputs, outputs;
-  for (const TensorInfo& input : tensors.inputs) inputs.push_back(input_view(input, sources, data));
+  const bool is_dynamic = kernel ? !kernel->sizes().empty() : !spec.dynamic.empty();
+  for (const TensorInfo& input : tensors.inputs) inputs.push_back(input_view(input, sources, data, is_dynamic));
+  if (!kernel && is_dynamic) kernel = compile(spec, open_device(options));
   Data results;
-  for (const TensorInfo& output : tensors.outputs) {
+  for (const TensorInfo& output : is_dynamic ? kernel->infer_outputs(inputs) : tensors.outputs) {
     if (const auto target = targets.find(output.name); target != targets.end()) {
       const Format& format = format_of(target->second);
       about_file(target->second, [&] { format.require_storable(output.type); });
@@ -121,7 +123,7 @@ void run_command(const Options& options) {
     outputs.push_back(result->second.view());
   }
 
-  run_from_host(bundled ? *bundled : compile(spec, open_device(options)), inputs, outputs);
+  run_from_host(kernel ? *kernel : compile(spec, open_device(options)), inputs, outputs);
 
   OutputFiles files;
   for (const auto& [name, path] : targets) files.add(path, format_of(path).encode(results.at(name)));

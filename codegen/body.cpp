@@ -35,6 +35,7 @@ BodyPrinter::BodyPrinter(const kir::Kernel& kernel, Prelude& prelude, Writer& ou
       values_(kernel, usage_, names_, out),
       constants_(kernel.values.size()) {
   for (const kir::Buffer& buffer : kernel.buffers) buffer_names_.push_back(names_.fresh(buffer.name));
+  for (const std::string& size : kernel.sizes) size_names_.push_back(names_.fresh(size));
   if (is_host_) host_group_ = names_.fresh("group");
 }
 
@@ -99,6 +100,7 @@ void BodyPrinter::print(const kir::Pick& pick, kir::Value result) {
 
 Pointer BodyPrinter::pointer(const kir::Address& address, bool is_repeated) {
   Pointer result{.buffer = buffer_names_[address.buffer], .displacement = address.displacement};
+  if (address.origin) result.buffer = '(' + infix({result.buffer}, "+", values_.pin(address.origin)).text + ')';
   if (address.index) result.index = is_repeated ? values_.pin(address.index) : values_.take(address.index);
   return result;
 }
@@ -161,6 +163,8 @@ void BodyPrinter::print(const kir::Call& call, kir::Value result) {
     case kir::Builtin::group_id:
     case kir::Builtin::group_count:
       return print_id(call.builtin, result);
+    case kir::Builtin::size:
+      return values_.alias(result, {size_names_[std::get<int64_t>(*constants_[call.operands[0].id])], {DType::u32}});
     case kir::Builtin::any:
       return print_test("any");
     case kir::Builtin::all:

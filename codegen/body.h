@@ -21,6 +21,7 @@ class BodyPrinter {
   const Usage& usage() const { return usage_; }
   std::string fresh_name(std::string_view hint) { return names_.fresh(hint); }
   const std::string& buffer_name(kir::BufferId id) const { return buffer_names_[id]; }
+  const std::vector<std::string>& size_names() const { return size_names_; }
   /// On the host a work-group is one thread, whose own memory serves as local memory.
   kir::Space space(kir::BufferId id) const;
   /// The variable that counts work-groups on the host.
@@ -55,6 +56,7 @@ class BodyPrinter {
   Bindings values_;
   std::vector<std::optional<ir::Scalar>> constants_;  ///< By value.
   std::vector<std::string> buffer_names_;
+  std::vector<std::string> size_names_;
   std::string host_group_;
   std::string exchange_;  ///< The local memory through which shuffles are emulated.
 };

@@ -33,7 +33,7 @@ class KernelPrinter {
     if (target_.backend == Backend::opencl) {
       open_with_offsets();
     } else {
-      out_.open(fmt::format("void {}({})", kernel_.name, join(pointer_parameters())));
+      out_.open(fmt::format("void {}({})", kernel_.name, join(with_sizes(pointer_parameters()))));
       if (kernel_.resident_groups > 0)
         out_.line(fmt::format(R"(__kiln_annotate("minctasm", {});)", kernel_.resident_groups));
     }
@@ -63,6 +63,11 @@ class KernelPrinter {
     return fmt::format("{} {}{}", pointer_type(id), buffer.aliased || is_shared ? "" : "restrict ", name);
   }
 
+  std::vector<std::string> with_sizes(std::vector<std::string> texts) const {
+    for (const std::string& size : body_.size_names()) texts.push_back("uint " + size);
+    return texts;
+  }
+
   std::vector<std::string> pointer_parameters() const {
     std::vector<std::string> texts;
     for (const kir::BufferId id : parameters()) texts.push_back(parameter(id, body_.buffer_name(id)));
@@ -81,7 +86,7 @@ class KernelPrinter {
       const int size = size_of(kernel_.buffers[id].element);
       moves.push_back(fmt::format("{} += {}{};", name, offset, size > 1 ? fmt::format(" / {}", size) : ""));
     }
-    out_.open(fmt::format("void {}({})", kernel_.name, join(texts)));
+    out_.open(fmt::format("void {}({})", kernel_.name, join(with_sizes(texts))));
     for (const std::string& move : moves) out_.line(move);
   }
 
@@ -90,10 +95,11 @@ class KernelPrinter {
     const std::string inner = body_.fresh_name(kernel_.name + "_groups");
     const std::string first = body_.fresh_name("first_group");
     const std::string end = body_.fresh_name("end_group");
-    std::vector<std::string> texts = pointer_parameters();
+    std::vector<std::string> texts = with_sizes(pointer_parameters());
     std::vector<std::string> arguments;
     arguments.reserve(texts.size() + 1);
-    for (std::size_t place = 0; place < texts.size(); ++place) arguments.push_back(fmt::format("arguments[{}]", place));
+    for (std::size_t place = 0; place < texts.size(); ++place)
+      arguments.push_back(fmt::format("{}arguments[{}]", place < parameters().size() ? "" : "(ulong)", place));
     arguments.emplace_back("first_group, end_group");
     texts.push_back(fmt::format("uint {}, uint {}", first, end));
 

@@ -89,12 +89,12 @@ bool keeps_request(const Spec& spec, const std::vector<Schedule>& schedules) {
   return true;
 }
 
-std::optional<Spec> scheduled(Spec spec, const LockEntry& entry, const ir::FusedProgram& fused, const Target& target) {
+std::optional<Spec> scheduled(Spec spec, const LockEntry& entry, const Target& target) {
   if (!keeps_request(spec, entry.schedules)) return std::nullopt;
   spec.schedule = {};
   spec.group_schedules = entry.schedules;
   try {
-    choose_schedules(spec, fused, target);
+    run_to_schedules(spec, target);
   } catch (const UserError&) {
     return std::nullopt;  // They do not suit these sizes, or this version's templates.
   }
@@ -113,8 +113,7 @@ LockedSpec apply_lock(const Spec& spec, const Target& target, const std::string&
   Spec unlocked = spec;
   unlocked.lock = "";
 
-  const Compilation front = run_pipeline(spec, target, Stage::groups);
-  const LockEntry wanted = subject_of(spec, front.program, target, device_name);
+  const LockEntry wanted = subject_of(spec, target, device_name);
   std::multimap<double, LockEntry> nearest;
   for (LockEntry& entry : read_lock(path)) {
     if (entry.family != wanted.family || entry.target != wanted.target) continue;
@@ -124,7 +123,7 @@ LockedSpec apply_lock(const Spec& spec, const Target& target, const std::string&
   std::size_t tried = 0;
   for (const auto& [away, entry] : nearest) {
     if (tried++ == kMostBorrowings) break;
-    std::optional<Spec> locked = scheduled(unlocked, entry, front.fused, target);
+    std::optional<Spec> locked = scheduled(unlocked, entry, target);
     if (!locked) continue;
     if (away == 0) return {*locked, fmt::format("tuned, from {}", path)};
     std::vector<std::string> tensors;

@@ -50,7 +50,10 @@ ir::Program bind_gradient(language::Request request, const passes::Orders& order
   }
 
   request.derivative_orders = static_cast<int>(orders.size());
-  ir::Program gradient = passes::differentiate(language::bind(request), orders);
+  ir::Program program = language::bind(request);
+  ir::Program gradient = passes::differentiate(program, orders);
+  gradient.sizes = std::move(program.sizes);
+  gradient.requirements = std::move(program.requirements);
   for (ir::TensorId id = 0; id < std::ssize(gradient.tensors); ++id) {
     const ir::Tensor& tensor = gradient.tensors[id];
     if (tensor.role != ir::Role::intermediate && own.contains(tensor.name))

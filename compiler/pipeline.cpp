@@ -2,41 +2,56 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <functional>
+
 #include "codegen/compile.h"
 #include "codegen/opencl_c.h"
 #include "compiler/gradient.h"
 #include "compiler/language/bind.h"
 #include "compiler/passes/fuse.h"
 #include "compiler/passes/solve_constraints.h"
+#include "compiler/sizing.h"
 #include "support/error.h"
 #include "templates/schedule.h"
 
 namespace kiln::compiler {
 namespace {
 
-language::Request request_of(const Spec& spec);
-void lower_groups(const Spec& spec, const Target& target, Compilation& result);
+ir::Program bind(const Spec& spec, language::Dynamic dynamic = {});
+void at_highest_limit(const Spec& spec, const ir::Program& typical,
+                      const std::function<void(const ir::Program&)>& work);
+void lower_groups(const Spec& spec, const Target& target, const ir::Program& general, Compilation& result);
 std::string heading(const Spec& spec, const Compilation& result);
 
 }  // namespace
 
 Compilation run_pipeline(const Spec& spec, const Target& target, Stage last) {
   Compilation result;
-  const passes::Orders orders = orders_of(spec);
-  result.program = orders.empty() ? language::bind(request_of(spec)) : bind_gradient(request_of(spec), orders);
+  result.program = bind(spec);
   if (last == Stage::tensor) return result;
 
-  result.fused = passes::fuse(passes::solve_constraints(result.program));
-  if (last == Stage::groups) return result;
-
-  result.schedules = choose_schedules(spec, result.fused, target);
-  lower_groups(spec, target, result);
-  if (last == Stage::kernel) return result;
+  at_highest_limit(spec, result.program, [&](const ir::Program& general) {
+    result.fused = passes::fuse(passes::solve_constraints(general));
+    if (last == Stage::groups) return;
+    result.schedules = choose_schedules(spec, result.fused, target);
+    lower_groups(spec, target, general, result);
+  });
+  if (last <= Stage::kernel) return result;
 
   result.plan.source = codegen::print_opencl_c(result.kernels, target, heading(spec, result));
   if (last <= Stage::llvm || target.backend == Backend::opencl) return result;
 
   result.plan.code = codegen::compile(result.plan.source, target);
+  return result;
+}
+
+Compilation run_to_schedules(const Spec& spec, const Target& target) {
+  Compilation result{.program = bind(spec)};
+  at_highest_limit(spec, result.program, [&](const ir::Program& general) {
+    result.fused = passes::fuse(passes::solve_constraints(general));
+    result.schedules = choose_schedules(spec, result.fused, target);
+  });
   return result;
 }
 
@@ -54,27 +69,52 @@ Interface interface_of(const ir::Program& program) {
 
 namespace {
 
-language::Request request_of(const Spec& spec) {
-  if (!spec.dynamic.empty()) refuse("this version of kiln has no run-time sizes: remove `dynamic` from the spec");
+ir::Program bind(const Spec& spec, language::Dynamic dynamic) {
   language::Request request{.source = spec.source, .file_name = spec.file_name, .op = spec.op, .tensors = spec.tensors};
   for (const auto& [name, value] : spec.params) request.params[name] = value.source();
-  return request;
+  request.dynamic = std::move(dynamic);
+  const passes::Orders orders = orders_of(spec);
+  return orders.empty() ? language::bind(request) : bind_gradient(request, orders);
 }
 
-Launch launch_of(const kir::Kernel& kernel, const Target& target) {
+/// Runs `work` on the program with its run-time sizes, if it has any. They get the highest limit at which every address
+/// fits in 64 bits.
+void at_highest_limit(const Spec& spec, const ir::Program& typical,
+                      const std::function<void(const ir::Program&)>& work) {
+  if (spec.dynamic.empty()) return work(typical);
+  for (int64_t limit = int64_t{1} << 30;; limit /= 2) {
+    try {
+      return work(bind(spec, {spec.dynamic, limit}));
+    } catch (const ir::IndexOverflow&) {
+      if (limit == 1) throw;
+    }
+  }
+}
+
+Launch launch_of(const kir::Kernel& kernel, const Target& target, Sizing& sizing) {
   Launch launch{.kernel = kernel.name, .grid = codegen::launch_grid(kernel, target)};
   for (const kir::Buffer& buffer : kernel.buffers) {
     if (buffer.space == kir::Space::global) launch.arguments.push_back(buffer.argument);
+  }
+  for (const std::string& size : kernel.sizes) launch.sizes.push_back(number_of(size, sizing));
+  launch.bricks = formula_of(kernel.bricks, sizing);
+  if (const int64_t most = templates::kMostGroups / kernel.grid.groups;
+      kernel.bricks.range().high > std::max<int64_t>(most, 1)) {
+    sizing.requirements.push_back(
+        {formula_of(most - kernel.bricks, sizing), "the sizes are too far above the typical ones for one launch"});
   }
   return launch;
 }
 
 /// Fills in the kernels, and all of the plan but its code.
-void lower_groups(const Spec& spec, const Target& target, Compilation& result) {
+void lower_groups(const Spec& spec, const Target& target, const ir::Program& general, Compilation& result) {
   const ir::FusedProgram& fused = result.fused;
   auto [inputs, outputs] = interface_of(result.program);
   Plan& plan = result.plan;
   plan = {.name = result.program.name, .target = target, .inputs = std::move(inputs), .outputs = std::move(outputs)};
+  plan.sizing = sizing_of(general, result.program);
+  result.kernels.clear();
+  result.group_of_step.clear();
   templates::Memory memory(fused);
   for (std::size_t group = 0; group < fused.groups.size(); ++group) {
     // The prefix keeps a def from taking the name of one of OpenCL C's own functions.
@@ -82,7 +122,7 @@ void lower_groups(const Spec& spec, const Target& target, Compilation& result) {
     const Schedule& schedule = result.schedules[group].candidates.front();
     for (auto& step : templates::lower(problem_of(spec, fused, group, target), schedule, name, memory)) {
       if (auto* kernel = std::get_if<kir::Kernel>(&step)) {
-        plan.steps.emplace_back(launch_of(*kernel, target));
+        plan.steps.emplace_back(launch_of(*kernel, target, plan.sizing));
         result.kernels.push_back(std::move(*kernel));
       } else {
         plan.steps.emplace_back(std::get<Clear>(step));
@@ -91,6 +131,8 @@ void lower_groups(const Spec& spec, const Target& target, Compilation& result) {
     }
   }
   plan.workspace_bytes = memory.workspace_bytes();
+  for (const auto& [offset, bytes] : memory.growths())
+    plan.sizing.growths.push_back({offset, formula_of(bytes, plan.sizing)});
 }
 
 std::string heading(const Spec& spec, const Compilation& result) {
@@ -98,6 +140,8 @@ std::string heading(const Spec& spec, const Compilation& result) {
   for (const auto* tensors : {&result.plan.inputs, &result.plan.outputs}) {
     for (const TensorInfo& tensor : *tensors) text += fmt::format("\n  {}: {}", tensor.name, to_string(tensor.type));
   }
+  for (const Sizing::Size& size : result.plan.sizing.sizes)
+    text += fmt::format("\n  {} is typically {}, and at most {}", size.name, size.typical, size.limit);
   for (const auto& [name, value] : spec.params) text += fmt::format("\n  {} = {}", name, value.source());
   return text;
 }

@@ -12,7 +12,7 @@ namespace kiln::compiler {
 
 /// Every form that a program takes on its way to a plan.
 struct Compilation {
-  ir::Program program;  ///< As written.
+  ir::Program program;  ///< As written, at the typical sizes.
   ir::FusedProgram fused;
   std::vector<Choice> schedules;  ///< For each group.
   std::vector<kir::Kernel> kernels;
@@ -22,6 +22,9 @@ struct Compilation {
 
 /// The whole compiler. It stops early once the stage `last` can be shown; the two first stages ignore the target.
 Compilation run_pipeline(const Spec& spec, const Target& target, Stage last = Stage::launch);
+
+/// The same, up to the choice of schedules.
+Compilation run_to_schedules(const Spec& spec, const Target& target);
 
 /// The tensors that a caller passes.
 Interface interface_of(const ir::Program& program);

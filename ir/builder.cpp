@@ -188,13 +188,22 @@ Value Builder::any(Value mask) {
   return share({kCall, static_cast<int64_t>(Builtin::any)}, {Call{Builtin::any, {mask}}}, {DType::boolean}, true);
 }
 
+Value Builder::run_time_size(const std::string& name) {
+  std::vector<std::string>& names = kernel_.sizes;
+  const int64_t number = std::ranges::find(names, name) - names.begin();
+  if (number == std::ssize(names)) names.push_back(name);
+  const Call call{Builtin::size, {constant(DType::u32, number)}};
+  return share({kCall, static_cast<int64_t>(call.builtin)}, {call}, {DType::u32}, true);
+}
+
 Value Builder::load(const Address& address, int lanes, Value mask) {
   const Buffer& buffer = kernel_.buffers[address.buffer];
   const Type result{buffer.element, lanes};
   if (is_false(mask)) return constant(result.element, 0);
   const Load load{address, is_true(mask) ? Value{} : mask};
   if (buffer.written || buffer.space != Space::global) return emit(load, result);
-  return share({kLoad, address.buffer, address.index.id, address.displacement}, {load}, result, false);
+  return share({kLoad, address.buffer, address.origin.id, address.index.id, address.displacement}, {load}, result,
+               false);
 }
 
 void Builder::store(const Address& address, Value value, Value mask) {

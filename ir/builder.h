@@ -57,7 +57,8 @@ class Builder {
 
   ir::Index thread_id() const { return thread_id_; }
   ir::Index group_id() const { return group_id_; }
-  /// Lets indices use an integer value, which may be a vector, and which lies in the variable's range.
+  /// Lets indices use an integer value, which may be a vector, and which lies in the variable's range. A uniform that
+  /// is never bound is a run-time size, and becomes a parameter of the kernel.
   void bind(const ir::Variable& variable, Value value);
   /// Suggests a name for the value of an index, should it be computed.
   void name_index(const std::string& name, const ir::Index& index);
@@ -65,6 +66,8 @@ class Builder {
   Value index(const ir::Index& index);
   Value test(const ir::Condition& condition);
   Address address(BufferId buffer, const ir::Index& position, int alignment = 1);
+  /// From now on, positions in a buffer count from this one, which is fixed for a work-group.
+  void move_origin(BufferId buffer, const ir::Index& position) { buffer_origins_[buffer] = position; }
 
   // Memory and hardware.
 
@@ -110,6 +113,8 @@ class Builder {
   Value share(Key key, Instruction instruction, Type type, bool cheap);
   std::optional<Value> simplify(ir::Operator op, const Values& operands);
   Value make_pick(std::vector<Lane> lanes);
+  Value run_time_size(const std::string& name);
+  Value test_against_uniform(const ir::Index& slack);
   Value atom(const ir::Atom& atom);
   Value compute(const ir::Atom& atom);
 
@@ -118,6 +123,7 @@ class Builder {
   std::vector<Origin> origins_;
   std::map<ir::Variable, Value> variables_;
   std::map<ir::Atom, std::string> atom_names_;
+  std::map<BufferId, ir::Index> buffer_origins_;
   ir::Variable thread_id_;
   ir::Variable group_id_;
 };

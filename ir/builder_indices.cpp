@@ -65,8 +65,9 @@ Value Builder::index(const Index& index) {
 }
 
 Value Builder::atom(const Atom& atom) {
-  if (atom.kind() == Atom::Kind::variable) {
+  if (atom.kind() == Atom::Kind::variable || atom.kind() == Atom::Kind::uniform) {
     const auto found = variables_.find(atom.variable());
+    if (found == variables_.end() && atom.kind() == Atom::Kind::uniform) return run_time_size(atom.variable().name());
     if (found == variables_.end()) internal_error(fmt::format("the index {} has no value", atom.variable().name()));
     return found->second;
   }
@@ -109,6 +110,7 @@ Value Builder::compute(const Atom& atom) {
 Value Builder::test(const ir::Condition& condition) {
   if (const auto truth = condition.decide()) return boolean(*truth);
   // The constant goes to the other side, so that tests which differ only in it share the rest.
+  if (!condition.is_equality() && uniform_part(condition.index()) != 0) return test_against_uniform(condition.index());
   Index side = condition.index() - condition.index().constant();
   int64_t limit = -condition.index().constant();
   const bool flipped = side.range().high <= 0;
@@ -123,9 +125,19 @@ Value Builder::test(const ir::Condition& condition) {
   return apply(Operator::less_equal, {constant(common, limit), value});
 }
 
+/// Whether `slack` is not negative. What varies is compared with what does not, which is then computed only once.
+Value Builder::test_against_uniform(const Index& slack) {
+  const Index limit = uniform_part(slack) + slack.constant();
+  const Index side = limit - slack;
+  const DType common = narrowest(hull(side.range(), limit.range()));
+  return apply(Operator::less_equal, {cast(common, index(side)), cast(common, index(limit))});
+}
+
 Address Builder::address(BufferId buffer, const Index& position, int alignment) {
-  const Index varying = position - position.constant();
-  return {buffer, varying.as_constant() ? Value{} : index(varying), position.constant(), alignment};
+  const auto unless_zero = [&](const Index& part) { return part.as_constant() ? Value{} : index(part); };
+  const Index uniform = uniform_part(position);
+  return {buffer, unless_zero(position - position.constant() - uniform), position.constant(), alignment,
+          unless_zero(uniform + buffer_origins_[buffer])};
 }
 
 }  // namespace kiln::kir

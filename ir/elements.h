@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "ir/operator.h"
-#include "plan/tensor_type.h"
+#include "kiln/tensor_type.hpp"
 
 /// The elements of tensors in host memory. `data` is the address of element 0, and need not be aligned.
 namespace kiln::ir {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <iterator>
 #include <set>
 #include <unordered_map>
 #include <unordered_set>
@@ -84,7 +85,7 @@ Expr renamed(const Expr& expr) {
   Substitution renaming;
   std::vector<Variable> fresh;
   for (const Variable& variable : label_of(expr.node().kind).bound) {
-    renaming.emplace_back(variable, fresh.emplace_back(variable.name(), variable.range()));
+    renaming.emplace_back(variable, fresh.emplace_back(variable.fresh()));
   }
   if (const auto* node = expr.as<Bind>()) return bind(fresh[0], node->value, substitute(node->body, renaming));
   const Reduce& node = *expr.as<Reduce>();
@@ -205,6 +206,15 @@ std::vector<Expr> post_order(std::span<const Expr> roots) {
   return post_order(roots, [](const Expr&) { return true; });
 }
 
+std::vector<Variable> uniforms_of(const Expr& expr) {
+  std::vector<Variable> uniforms;
+  for (const Expr& node : post_order({&expr, 1})) {
+    for (const Index& index : label_of(node.node().kind).indices)
+      std::ranges::copy(uniforms_of(index), std::back_inserter(uniforms));
+  }
+  return uniforms;
+}
+
 Expr rewrite(const Expr& expr, const std::function<Expr(const Expr&)>& change) {
   Replacements done;
   for (const Expr& node : post_order({&expr, 1})) {
@@ -248,6 +258,12 @@ Expr conjunction(const std::vector<Expr>& parts) {
   Expr all = boolean(true);
   for (const Expr& part : parts) all = ir::apply(Operator::bit_and, {all, part});
   return all;
+}
+
+std::optional<Operator> combiner_of(Reducer reducer) {
+  constexpr std::array kCombiners = {Operator::add, Operator::multiply, Operator::max, Operator::min};
+  const auto number = static_cast<std::size_t>(reducer);
+  return number < kCombiners.size() ? std::optional(kCombiners[number]) : std::nullopt;
 }
 
 std::string_view name_of(Reducer reducer) {

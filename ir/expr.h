@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -73,6 +74,8 @@ struct Bind {
 
 enum class Reducer : std::uint8_t { sum, prod, max, min, mean, var, argmax, argmin };
 std::string_view name_of(Reducer reducer);
+/// The operator that combines two terms, if the reducer is no more than that.
+std::optional<Operator> combiner_of(Reducer reducer);
 
 /// Reduces `term` over the values of `variables` for which `condition` holds. The result has the term's type, which is
 /// a computing type. `argmax` and `argmin` give the `position` of the best term as `i64`, and the least among ties.
@@ -141,6 +144,8 @@ std::vector<Expr> find_all(std::span<const Expr> roots) {
   std::erase_if(nodes, [](const Expr& node) { return node.as<Kind>() == nullptr; });
   return nodes;
 }
+/// The uniforms that it mentions, perhaps more than once.
+std::vector<Variable> uniforms_of(const Expr& expr);
 /// Rebuilds `expr` from the leaves up. `change` sees each distinct node once, with its children already changed.
 Expr rewrite(const Expr& expr, const std::function<Expr(const Expr&)>& change);
 /// Replaces free variables.

@@ -175,7 +175,10 @@ class Model {
   void describe(const Atom& atom, const Linear& self) {
     system_.require({{1, self}, {-1, {.constant = atom.range().low}}});
     system_.require({{-1, self}}, atom.range().high);
-    if (atom.kind() == Kind::variable) return;
+    if (atom.kind() == Kind::variable || atom.kind() == Kind::uniform) {
+      if (atom.variable().is_dynamic()) system_.require({{1, linear(atom.variable().size())}, {-1, self}}, -1);
+      return;
+    }
     const Linear left = linear(atom.left());
     const Linear right = linear(atom.right());
     const int64_t divisor = right.constant;

@@ -26,7 +26,7 @@ std::vector<Store> all_stores(const Group& group) {
 std::optional<Substitution> pair_by_extent(const std::vector<Variable>& from, std::vector<Variable> to) {
   Substitution pairs;
   for (const Variable& variable : from) {
-    const auto match = std::ranges::find(to, variable.extent(), &Variable::extent);
+    const auto match = std::ranges::find(to, variable.size(), &Variable::size);
     if (match == to.end()) return std::nullopt;
     pairs.emplace_back(variable, *match);
     to.erase(match);

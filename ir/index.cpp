@@ -19,6 +19,7 @@ struct AtomData {
   Interval range;
   int size;
   std::size_t hash;
+  std::optional<Variable> uniform;  ///< Of a `uniform`, whose `left` is its typical value.
 };
 
 namespace {
@@ -118,14 +119,8 @@ Index extremum(Kind kind, const Index& a, const Index& b) {
   return compare(a, b) > 0 ? make_atom(kind, a, b) : make_atom(kind, b, a);
 }
 
-/// What `atom` becomes, or nothing if the substitution does not touch it.
-std::optional<Index> substituted(const Atom& atom, const Substitution& substitution) {
-  const auto found =
-      std::find_if(substitution.begin(), substitution.end(), [&](const auto& entry) { return atom.uses(entry.first); });
-  if (found == substitution.end()) return std::nullopt;
-  if (atom.kind() == Kind::variable) return found->second;
-  const Index left = atom.left().substitute(substitution);
-  const Index right = atom.right().substitute(substitution);
+/// An atom of the same kind over other operands.
+Index rebuilt(const Atom& atom, const Index& left, const Index& right) {
   switch (atom.kind()) {
     case Kind::quotient:
       return left / right.constant();
@@ -138,13 +133,55 @@ std::optional<Index> substituted(const Atom& atom, const Substitution& substitut
   }
 }
 
+/// What `atom` becomes, or nothing if the substitution does not touch it.
+std::optional<Index> substituted(const Atom& atom, const Substitution& substitution) {
+  const auto found =
+      std::find_if(substitution.begin(), substitution.end(), [&](const auto& entry) { return atom.uses(entry.first); });
+  if (found == substitution.end()) return std::nullopt;
+  if (atom.kind() == Kind::variable) return found->second;
+  return rebuilt(atom, atom.left().substitute(substitution), atom.right().substitute(substitution));
+}
+
+void gather_uniforms(const Index& index, std::vector<Variable>& uniforms) {
+  for (const auto& [atom, coefficient] : index.terms()) {
+    if (atom.kind() == Kind::uniform) uniforms.push_back(atom.variable());
+    gather_uniforms(atom.left(), uniforms);
+    gather_uniforms(atom.right(), uniforms);
+  }
+}
+
+/// The greatest value of an atom as its variables run, or else the least.
+Index extreme(const Atom& atom, bool upper) {
+  if (atom.variables().empty()) return Index::sum({{atom, 1}});
+  if (atom.kind() == Kind::variable && atom.variable().is_dynamic() && upper) return atom.variable().size() - 1;
+  const bool is_monotonic = atom.kind() == Kind::product
+                                ? atom.left().range().low >= 0 && atom.right().range().low >= 0
+                                : atom.kind() != Kind::variable && atom.kind() != Kind::remainder;
+  if (!is_monotonic) return upper ? atom.range().high : atom.range().low;
+  const auto bound = upper ? greatest : least;
+  return rebuilt(atom, bound(atom.left()), bound(atom.right()));
+}
+
 }  // namespace
 
 Variable::Variable(std::string name, Interval range)
     : data_(std::make_shared<const Data>(Data{std::move(name), range, next_serial()})) {}
 
+Variable::Variable(std::string name, const Index& size) {
+  Data data{std::move(name), {0, size.constant() - 1}, next_serial()};
+  if (!size.as_constant()) {
+    data.range.high = std::max<int64_t>(size.range().high - 1, 1);
+    data.size = std::make_shared<const Index>(size);
+    data.typical = std::max<int64_t>(typical(size).constant(), 2);
+  }
+  data_ = std::make_shared<const Data>(std::move(data));
+}
+
+Variable Variable::fresh() const { return is_dynamic() ? Variable(name(), size()) : Variable(name(), range()); }
+Index Variable::size() const { return is_dynamic() ? *data_->size : extent(); }
+
 Kind Atom::kind() const { return data_->kind; }
-const Variable& Atom::variable() const { return data_->variables[0]; }
+const Variable& Atom::variable() const { return data_->uniform ? *data_->uniform : data_->variables[0]; }
 const Index& Atom::left() const { return data_->left; }
 const Index& Atom::right() const { return data_->right; }
 Interval Atom::range() const { return data_->range; }
@@ -162,7 +199,7 @@ bool Atom::operator==(const Atom& other) const { return hash() == other.hash() &
 std::strong_ordering Atom::operator<=>(const Atom& other) const {
   if (data_ == other.data_) return std::strong_ordering::equal;
   if (kind() != other.kind()) return kind() <=> other.kind();
-  if (kind() == Kind::variable) return variable() <=> other.variable();
+  if (kind() == Kind::variable || kind() == Kind::uniform) return variable() <=> other.variable();
   const std::strong_ordering order = compare(left(), other.left());
   return order != 0 ? order : compare(right(), other.right());
 }
@@ -205,6 +242,11 @@ Index::Index(const Variable& variable) : range_(variable.range()) {
   if (range_.empty()) range_ = kEmpty;
   AtomData data{.kind = Kind::variable, .variables = {variable}, .range = range_, .size = 1, .hash = variable.hash()};
   terms_.push_back({Atom(std::make_shared<const AtomData>(std::move(data))), 1});
+}
+
+Index Index::uniform(const Variable& variable, int64_t typical) {
+  AtomData data{Kind::uniform, {}, typical, 0, variable.range(), 1, variable.hash(), variable};
+  return sum({{Atom(std::make_shared<const AtomData>(std::move(data))), 1}});
 }
 
 Index Index::sum(std::vector<Term> terms, int64_t constant) {
@@ -290,5 +332,38 @@ Index operator*(const Index& a, const Index& b) {
 
 Index min(const Index& a, const Index& b) { return extremum(Kind::minimum, a, b); }
 Index max(const Index& a, const Index& b) { return extremum(Kind::maximum, a, b); }
+
+std::vector<Variable> uniforms_of(const Index& index) {
+  std::vector<Variable> uniforms;
+  gather_uniforms(index, uniforms);
+  return uniforms;
+}
+
+Index typical(const Index& index) {
+  if (uniforms_of(index).empty()) return index;
+  Accumulator result{.constant = index.constant()};
+  for (const auto& [atom, coefficient] : index.terms()) {
+    if (atom.kind() == Kind::variable) {
+      result.terms.push_back({atom, coefficient});
+    } else {
+      const Index left = typical(atom.left());
+      result.add(atom.kind() == Kind::uniform ? left : rebuilt(atom, left, typical(atom.right())), coefficient);
+    }
+  }
+  return result.finish();
+}
+
+Index uniform_part(const Index& index) {
+  std::vector<Term> terms;
+  std::ranges::copy_if(index.terms(), std::back_inserter(terms),
+                       [](const Term& term) { return term.atom.variables().empty(); });
+  return Index::sum(std::move(terms));
+}
+
+Index greatest(const Index& index) {
+  Accumulator result{.constant = index.constant()};
+  for (const auto& [atom, coefficient] : index.terms()) result.add(extreme(atom, coefficient > 0), coefficient);
+  return result.finish();
+}
 
 }  // namespace kiln::ir

@@ -24,6 +24,8 @@ struct Interval {
   bool operator==(const Interval&) const = default;
 };
 
+class Index;
+
 /// An integer unknown with a known range: an index, a thread's number, a value read from data. Copies are the same
 /// variable; two made separately are different, whatever their names. They are ordered by age.
 class Variable {
@@ -31,10 +33,18 @@ class Variable {
   Variable(std::string name, Interval range);
   /// Runs from 0 to `extent - 1`.
   Variable(std::string name, int64_t extent) : Variable(std::move(name), Interval{0, extent - 1}) {}
+  /// Runs from 0 to `size - 1`. It is dynamic if that depends on run-time sizes.
+  Variable(std::string name, const Index& size);
+  /// Another variable with the same name and values.
+  Variable fresh() const;
 
   const std::string& name() const { return data_->name; }
   Interval range() const { return data_->range; }
-  int64_t extent() const { return data_->range.high - data_->range.low + 1; }
+  /// How many values it takes. A result may depend on this.
+  Index size() const;
+  /// The same as a number. Of a dynamic variable it is only typical, and at least 2, so it can guide nothing but speed.
+  int64_t extent() const { return data_->size ? data_->typical : data_->range.high - data_->range.low + 1; }
+  bool is_dynamic() const { return data_->size != nullptr; }
   std::size_t hash() const { return data_->serial; }
 
   bool operator==(const Variable& other) const { return data_ == other.data_; }
@@ -45,22 +55,23 @@ class Variable {
     std::string name;
     Interval range;
     std::size_t serial;
+    std::shared_ptr<const Index> size;  ///< These two are those of a dynamic variable.
+    int64_t typical = 0;
   };
   std::shared_ptr<const Data> data_;
 };
 
-class Index;
 struct AtomData;
 
 /// What an `Index` cannot break down further. Immutable, shared, and compared by structure.
 class Atom {
  public:
-  enum class Kind : std::uint8_t { variable, quotient, remainder, minimum, maximum, product };
+  enum class Kind : std::uint8_t { variable, quotient, remainder, minimum, maximum, product, uniform };
 
   explicit Atom(std::shared_ptr<const AtomData> data) : data_(std::move(data)) {}
 
   Kind kind() const;
-  const Variable& variable() const;  ///< Of a `variable`.
+  const Variable& variable() const;  ///< Of a `variable` or a `uniform`.
   const Index& left() const;         ///< The first operand of any other kind.
   const Index& right() const;        ///< The second: a constant above 1 in a `quotient` or a `remainder`.
   Interval range() const;
@@ -93,12 +104,15 @@ using Substitution = std::vector<std::pair<Variable, Index>>;
 
 /// The one normal form of integer addressing: a constant plus a sum of coefficient × atom. Every operation simplifies,
 /// using the ranges of the variables; a variable with one possible value becomes that constant. A run-time size is a
-/// variable, and multiplies others through a `product` atom.
+/// `uniform`, and multiplies variables through a `product` atom.
 class Index {
  public:
   Index(int64_t constant = 0)
       : constant_(constant), range_{constant, constant} {}  // NOLINT(google-explicit-constructor)
   Index(const Variable& variable);                          // NOLINT(google-explicit-constructor)
+  /// A value that is fixed for all the points of a domain, but known only at run time. Like a constant, it is in scope
+  /// everywhere, is not among the `variables` of anything, and is never substituted.
+  static Index uniform(const Variable& variable, int64_t typical);
   /// The sum of the terms, in any order, and the constant.
   static Index sum(std::vector<Term> terms, int64_t constant = 0);
 
@@ -136,6 +150,18 @@ Index operator/(const Index& a, int64_t divisor);
 Index operator%(const Index& a, int64_t divisor);
 Index min(const Index& a, const Index& b);
 Index max(const Index& a, const Index& b);
+/// Rounds up.
+inline Index divide_up(const Index& a, int64_t divisor) { return (a + (divisor - 1)) / divisor; }
+
+/// The uniforms that it mentions, perhaps more than once.
+std::vector<Variable> uniforms_of(const Index& index);
+/// With each uniform at its typical value, for estimates of cost.
+Index typical(const Index& index);
+/// Its terms that use no variable, without its constant.
+Index uniform_part(const Index& index);
+/// A bound that uses no variable, and is exact if the index is linear in them.
+Index greatest(const Index& index);
+inline Index least(const Index& index) { return -greatest(-index); }
 
 /// As kiln source: `2 * i + (o + 1) // 2 - 1`.
 std::string to_string(const Index& index);

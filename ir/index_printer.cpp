@@ -23,6 +23,7 @@ std::string enclosed(const std::string& text, bool needed) { return needed ? "("
 
 std::string atom_text(const Atom& atom, const VariableNamer& name) {
   if (atom.kind() == Kind::variable) return name(atom.variable());
+  if (atom.kind() == Kind::uniform) return atom.variable().name();
   const std::string left = to_string(atom.left(), name);
   const std::string right = to_string(atom.right(), name);
   if (!is_infix(atom)) return fmt::format("{}({}, {})", atom.kind() == Kind::minimum ? "min" : "max", left, right);

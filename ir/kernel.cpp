@@ -8,35 +8,35 @@ namespace kiln::kir {
 
 std::vector<Value> operands(const Instruction& instruction) {
   std::vector<Value> values;
-  std::visit(Overloaded{
-                 [](const Constant&) {},
-                 [](const Comment&) {},
-                 [&](const Apply& apply) { values = apply.operands; },
-                 [&](const Pick& pick) {
-                   for (const Lane& lane : pick.lanes) values.push_back(lane.source);
-                 },
-                 [&](const Load& load) { values = {load.address.index, load.mask}; },
-                 [&](const Store& store) { values = {store.address.index, store.value, store.mask}; },
-                 [&](const Call& call) {
-                   values = call.operands;
-                   values.push_back(call.address.index);
-                 },
-                 [&](const Hardware& hardware) {
-                   values = hardware.operands;
-                   for (const Address& address : hardware.addresses) values.push_back(address.index);
-                 },
-                 [&](const Loop& loop) {
-                   values = {loop.begin, loop.end, loop.step};
-                   for (const Carried& carried : loop.carried)
-                     values.insert(values.end(), {carried.initial, carried.next});
-                 },
-                 [&](const Branch& branch) {
-                   values = {branch.condition};
-                   for (const Merged& merged : branch.merged)
-                     values.insert(values.end(), {merged.if_true, merged.if_false});
-                 },
-             },
-             instruction.operation);
+  std::visit(
+      Overloaded{
+          [](const Constant&) {},
+          [](const Comment&) {},
+          [&](const Apply& apply) { values = apply.operands; },
+          [&](const Pick& pick) {
+            for (const Lane& lane : pick.lanes) values.push_back(lane.source);
+          },
+          [&](const Load& load) { values = {load.address.origin, load.address.index, load.mask}; },
+          [&](const Store& store) { values = {store.address.origin, store.address.index, store.value, store.mask}; },
+          [&](const Call& call) {
+            values = call.operands;
+            values.insert(values.end(), {call.address.origin, call.address.index});
+          },
+          [&](const Hardware& hardware) {
+            values = hardware.operands;
+            for (const Address& address : hardware.addresses)
+              values.insert(values.end(), {address.origin, address.index});
+          },
+          [&](const Loop& loop) {
+            values = {loop.begin, loop.end, loop.step};
+            for (const Carried& carried : loop.carried) values.insert(values.end(), {carried.initial, carried.next});
+          },
+          [&](const Branch& branch) {
+            values = {branch.condition};
+            for (const Merged& merged : branch.merged) values.insert(values.end(), {merged.if_true, merged.if_false});
+          },
+      },
+      instruction.operation);
   std::erase(values, Value{});
   return values;
 }

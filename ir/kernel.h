@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ir/hardware.h"
+#include "ir/index.h"
 #include "ir/operator.h"
 #include "plan/plan.h"
 
@@ -47,12 +48,13 @@ struct Buffer {
   bool coherent = false;  ///< Whether work-groups of one launch trade data through it, past their private caches.
 };
 
-/// Element `index + displacement` of a buffer. The sum is exact: it does not wrap in the index's type.
+/// Element `origin + index + displacement` of a buffer. The sum is exact: it does not wrap in the index's type.
 struct Address {
   BufferId buffer = 0;
   Value index;  ///< A scalar integer, or none for 0.
   std::int64_t displacement = 0;
   int alignment = 1;  ///< In elements: the address is known to be a multiple of this many.
+  Value origin;  ///< What run-time sizes add, if anything. It is kept apart because it seldom changes, and is wide.
   bool operator==(const Address&) const = default;
 };
 
@@ -96,6 +98,7 @@ enum class Builtin : std::uint8_t {
   thread_id,    ///< `u32`, within the work-group.
   group_id,     ///< `u32`.
   group_count,  ///< `u32`: how many work-groups were launched.
+  size,         ///< (constant): that one of the kernel's run-time sizes, as a `u32`.
   any,          ///< Whether any lane of a `boolean` vector is true.
   all,
   barrier,          ///< Waits for the work-group, and orders its accesses to local and global memory.
@@ -171,7 +174,9 @@ struct Kernel {
   std::string name;     ///< A legal identifier, unique in its plan.
   std::string comment;  ///< Lines that say what it computes and how.
   Grid grid;
-  int resident_groups = 0;  ///< If not 0, it must use so few registers that this many fit on one processor.
+  ir::Index bricks = 1;            ///< The launch has this many times the grid's work-groups.
+  std::vector<std::string> sizes;  ///< The run-time sizes that it takes, after its buffers.
+  int resident_groups = 0;         ///< If not 0, it must use so few registers that this many fit on one processor.
   std::vector<Buffer> buffers;
   std::vector<ValueInfo> values;
   Block body;

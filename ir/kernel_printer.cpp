@@ -9,8 +9,8 @@ namespace kiln::kir {
 namespace {
 
 constexpr std::array kSpaceNames = {"global", "local", "thread"};
-constexpr std::array kBuiltinNames = {"thread_id",       "group_id",    "group_count", "any",   "all",     "barrier",
-                                      "cluster_barrier", "shuffle_xor", "arrive",      "await", "prefetch"};
+constexpr std::array kBuiltinNames = {"thread_id", "group_id",        "group_count", "size",   "any",   "all",
+                                      "barrier",   "cluster_barrier", "shuffle_xor", "arrive", "await", "prefetch"};
 
 class Printer {
  public:
@@ -45,7 +45,8 @@ class Printer {
   }
 
   std::string place(const Address& address, Value mask = {}) const {
-    return fmt::format("{}[{}{}] aligned {}{}", kernel_.buffers[address.buffer].name,
+    return fmt::format("{}[{}{}{}] aligned {}{}", kernel_.buffers[address.buffer].name,
+                       address.origin ? name(address.origin) + " + " : "",
                        address.index ? name(address.index) + " + " : "", address.displacement, address.alignment,
                        mask ? " where " + name(mask) : "");
   }

@@ -113,7 +113,8 @@ class Printer {
   }
 
   std::string declarations(std::span<const Variable> variables) {
-    return list(variables, [&](const Variable& each) { return fmt::format("{} < {}", name(each), each.extent()); });
+    return list(variables,
+                [&](const Variable& each) { return fmt::format("{} < {}", name(each), to_string(each.size())); });
   }
   std::string subscripts(std::span<const Index> indices) {
     return list(indices, [&](const Index& index) { return to_string(index, namer_); });

@@ -50,9 +50,11 @@ Fault fault_of(const Expr& expr, std::span<const Tensor> earlier) {
   return expr.type() == type.dtype ? "" : "a read in another type than its tensor's";
 }
 
-Fault fault_of(const Definition& definition, const TensorType& type, std::span<const Tensor> earlier) {
-  const auto spans = [](const Variable& index, int64_t size) { return index.range() == Interval{0, size - 1}; };
-  if (!std::ranges::equal(definition.indices, type.shape, spans)) return "indices that do not span its shape";
+Fault fault_of(const Definition& definition, const SizedType& type, std::span<const Tensor> earlier) {
+  const auto spans = [](const Variable& index, const Index& size) {
+    return index.range().low == 0 && index.size() == size;
+  };
+  if (!std::ranges::equal(definition.indices, type.sizes(), spans)) return "indices that do not span its shape";
   if (definition.value.type() != type.dtype) return "a value of another type than its own";
   for (const Variable& variable : definition.value.free_variables()) {
     if (std::ranges::count(definition.indices, variable) != 1) return "a variable that is out of scope";
@@ -81,10 +83,8 @@ Fault fault_of(TensorId id, const Program& program) {
 }  // namespace
 
 Expr define(Program& program, std::string name, const std::vector<Variable>& indices, const Expr& value) {
-  std::vector<int64_t> shape;
-  for (const Variable& index : indices) shape.push_back(index.extent());
   program.tensors.push_back({.name = std::move(name),
-                             .type = TensorType::dense(value.type(), std::move(shape)),
+                             .type = SizedType::dense(value.type(), sizes_of(indices)),
                              .definition = Definition{indices, value}});
   return access(static_cast<TensorId>(program.tensors.size() - 1), value.type(), {indices.begin(), indices.end()});
 }

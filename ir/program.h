@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "ir/expr.h"
-#include "plan/tensor_type.h"
+#include "ir/sized_type.h"
 
 namespace kiln::ir {
 
@@ -20,17 +20,32 @@ struct Definition {
 struct Tensor {
   std::string name;  ///< Unique in its program.
   Role role = Role::intermediate;
-  TensorType type;
+  SizedType type;
   std::optional<Definition> definition;  ///< An input has none.
   std::optional<TensorId> same_as;       ///< For an output: the input that it overwrites.
 };
 
-/// Tensor IR: definitions over index domains, with every size known and no loop or thread.
+/// A size that a `def` takes from its tensors: `N`, or `H[0]` in a pack.
+struct Size {
+  std::string name;
+  Index value;  ///< A constant, or else a uniform with this name.
+};
+
+/// What a program assumes of its run-time sizes.
+struct Requirement {
+  Index slack;  ///< It must not be negative.
+  std::string message;
+};
+
+/// Tensor IR: definitions over index domains, with no loop or thread.
 struct Program {
   std::string name;
   /// The inputs come first, in the order declared. A definition reads only tensors before its own.
   std::vector<Tensor> tensors;
   std::vector<TensorId> outputs;  ///< In the order declared.
+  /// These two are filled in when the program is bound, and passes need not keep them.
+  std::vector<Size> sizes;
+  std::vector<Requirement> requirements;
 };
 
 /// Appends the intermediate `name[indices] = value`, and gives a read of it at those same indices.

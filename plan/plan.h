@@ -5,8 +5,9 @@
 #include <variant>
 #include <vector>
 
+#include "kiln/tensor_type.hpp"
+#include "plan/sizing.h"
 #include "plan/target.h"
-#include "plan/tensor_type.h"
 
 namespace kiln {
 
@@ -40,10 +41,14 @@ struct Grid {
 /// - PTX: one pointer for each.
 /// - OpenCL: two for each, a `cl_mem` and a `long` offset in bytes.
 /// - Host: `void kernel(void* const* arguments, int64_t first_group, int64_t end_group)`.
+///
+/// The run-time sizes follow them, each as a `uint`; on the host, in the place of a pointer.
 struct Launch {
   std::string kernel;
   Grid grid;
   std::vector<Argument> arguments;
+  std::vector<int> sizes;       ///< Which run-time sizes it takes.
+  Formula bricks{.number = 1};  ///< It has this many times the grid's work-groups.
 };
 
 /// Zeroes a part of the workspace.
@@ -62,6 +67,8 @@ struct Plan {
   std::vector<TensorInfo> outputs;
   std::vector<Step> steps;  ///< In order.
   std::int64_t workspace_bytes = 0;
+  /// With run-time sizes, the tensors above have their typical shapes, and the workspace has yet to grow.
+  Sizing sizing;
   std::string source;  ///< OpenCL C.
   std::string code;    ///< PTX or the host's machine code; empty for OpenCL, whose driver compiles `source`.
   std::string binary;  ///< What one driver made of that for one device, to load it faster. May be empty.

@@ -9,7 +9,7 @@ namespace kiln {
 namespace {
 
 /// Raise it whenever a field changes, or the way that kernels receive their arguments.
-constexpr int kFormatVersion = 1;
+constexpr int kFormatVersion = 2;
 
 std::string heading() { return fmt::format("{}{}\n", kBundleMagic, kFormatVersion); }
 std::string checksum(std::string_view payload, std::string_view key) { return digest(digest(payload).append(key)); }
@@ -43,6 +43,15 @@ void to_json(nlohmann::json& json, DType type) { json = name_of(type); }
 void from_json(const nlohmann::json& json, DType& type) { type = parse_dtype(json.get<std::string>()); }
 NLOHMANN_JSON_SERIALIZE_ENUM(Backend, {{Backend::opencl, "opencl"}, {Backend::ptx, "ptx"}, {Backend::host, "host"}})
 
+NLOHMANN_JSON_SERIALIZE_ENUM(Formula::Kind, {{Formula::Kind::constant, "constant"},
+                                             {Formula::Kind::size, "size"},
+                                             {Formula::Kind::sum, "+"},
+                                             {Formula::Kind::product, "*"},
+                                             {Formula::Kind::quotient, "//"},
+                                             {Formula::Kind::remainder, "%"},
+                                             {Formula::Kind::minimum, "min"},
+                                             {Formula::Kind::maximum, "max"}})
+
 KILN_STORED(Target, backend, architecture, generation, processors, max_threads, resident_threads, subgroup_size,
             vector_bytes, register_bytes, local_bytes, unaligned_vectors, cooperative, has_f64)
 KILN_STORED(TensorType, dtype, shape, strides, offset)
@@ -50,9 +59,15 @@ KILN_STORED(TensorInfo, name, type, same_as)
 KILN_STORED(TensorArgument, tensor)
 KILN_STORED(WorkspaceArgument, offset)
 KILN_STORED(Grid, groups, threads, dynamic_local_bytes, team, cluster)
-KILN_STORED(Launch, kernel, grid, arguments)
+KILN_STORED(Formula, kind, number, operands)
+KILN_STORED(Sizing::Size, name, tensor, dimension, typical, limit)
+KILN_STORED(Sizing::Requirement, slack, message)
+KILN_STORED(Sizing::Tensor, shape, strides)
+KILN_STORED(Sizing::Growth, offset, bytes)
+KILN_STORED(Sizing, sizes, requirements, tensors, growths)
+KILN_STORED(Launch, kernel, grid, arguments, sizes, bricks)
 KILN_STORED(Clear, offset, bytes)
-KILN_STORED(Plan, name, target, inputs, outputs, steps, workspace_bytes, source, code, binary)
+KILN_STORED(Plan, name, target, inputs, outputs, steps, workspace_bytes, sizing, source, code, binary)
 
 std::string serialize(const Plan& plan, std::string_view key) {
   std::string payload;

@@ -1,4 +1,4 @@
-#include "plan/tensor_type.h"
+#include "kiln/tensor_type.hpp"
 
 #include <fmt/format.h>
 

@@ -94,9 +94,13 @@ void launch_op(const Op& op, const Device& device, NativeStream native, const nb
 void bind_kernels(nb::module_& module) {
   nb::class_<Kernel>(module, "Kernel")
       .def_prop_ro("device", [](const Kernel& kernel) { return kernel.device(); })
-      .def_prop_ro("outputs", [](const Kernel& kernel) { return kernel.outputs(); })
+      .def("infer_outputs",
+           [](const Kernel& kernel, const nb::list& inputs) { return kernel.infer_outputs(Lent(inputs)); })
       .def_prop_ro("source", &Kernel::source)
-      .def_prop_ro("workspace_bytes", &Kernel::workspace_bytes)
+      .def("workspace_bytes",
+           [](const Kernel& kernel, const nb::list& inputs, const nb::list& outputs) {
+             return kernel.workspace_bytes(Lent(inputs), Lent(outputs));
+           })
       .def("launch", &launch_kernel)
       .def("run_from_host", &launch_from_host)
       .def("time", &time_call, WithoutGil());

@@ -191,6 +191,25 @@ kiln_status kiln_kernel_describe(const kiln_kernel* kernel, kiln_kernel_info* re
   });
 }
 
+kiln_status kiln_kernel_infer_outputs(const kiln_kernel* kernel, const kiln_tensor* inputs, size_t input_count,
+                                      kiln_tensor_info* outputs, size_t output_count) {
+  return guarded([&] {
+    const std::vector<TensorInfo>& typical = non_null(kernel, "the kernel")->outputs();
+    if (output_count != typical.size()) refuse("the kernel has {} outputs, not {}", typical.size(), output_count);
+    const std::vector<TensorInfo> inferred = kernel->infer_outputs(Call(inputs, input_count, nullptr, 0).inputs);
+    for (std::size_t i = 0; i < output_count; ++i)
+      non_null(outputs, "the list of outputs")[i] = info_of(typical[i].name, inferred[i].type);
+  });
+}
+
+kiln_status kiln_kernel_workspace_bytes(const kiln_kernel* kernel, const kiln_tensor* inputs, size_t input_count,
+                                        const kiln_tensor* outputs, size_t output_count, int64_t* result) {
+  return produce(result, [&] {
+    const Call call(inputs, input_count, outputs, output_count);
+    return non_null(kernel, "the kernel")->workspace_bytes(call.inputs, call.outputs);
+  });
+}
+
 kiln_status kiln_kernel_launch(const kiln_kernel* kernel, const kiln_stream* stream, const kiln_tensor* inputs,
                                size_t input_count, const kiln_tensor* outputs, size_t output_count,
                                const kiln_memory* workspace) {

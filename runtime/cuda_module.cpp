@@ -1,6 +1,7 @@
 #include "runtime/cuda_module.h"
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 #include <tuple>
 
@@ -65,13 +66,14 @@ Module::Function Module::prepare(const Launch& launch, int processors) const {
 }
 
 void Module::launch(const Function& function, const Launch& launch, void* stream, const Bindings& bindings) {
-  std::array<void*, kMaxArguments> addresses;
-  std::array<void*, kMaxArguments> parameters;
-  for (std::size_t i = 0; i < launch.arguments.size(); ++i) {
-    addresses[i] = bindings[launch.arguments[i]].pointer();
-    parameters[i] = static_cast<void*>(&addresses[i]);
-  }
   LaunchConfig config = function.config;
+  config.grid[0] *= static_cast<unsigned>(bindings.bricks(launch));
+  if (config.grid[0] == 0) return;
+  static_assert(std::endian::native == std::endian::little, "a size is read from the low half of its word");
+  std::array<void*, kMaxArguments> words = bindings.words(launch);
+  std::array<void*, kMaxArguments> parameters;
+  for (std::size_t i = 0; i < launch.arguments.size() + launch.sizes.size(); ++i)
+    parameters[i] = static_cast<void*>(&words[i]);
   config.stream = stream;
   config.attributes = function.attributes.data();
   config.attribute_count = function.attributes.size();
@@ -83,8 +85,7 @@ void Module::run(void* stream, const Bindings& bindings) const {
   if (!captured_ && is_capturing(stream) && stream != timed_stream) captured_ = true;
   for (std::size_t step = 0; step < functions_.size(); ++step) {
     if (const auto* clear = std::get_if<Clear>(&plan_.steps[step])) {
-      check(api().MemsetD8Async((bindings.workspace + clear->offset).pointer(), 0, clear->bytes, stream),
-            "clear memory");
+      check(api().MemsetD8Async(bindings.start(*clear).pointer(), 0, bindings.bytes(*clear), stream), "clear memory");
     } else {
       launch(functions_[step], std::get<Launch>(plan_.steps[step]), stream, bindings);
     }

@@ -1,9 +1,18 @@
 #include "runtime/driver.h"
 
+#include <bit>
 #include <chrono>
 #include <limits>
 
 namespace kiln::runtime {
+
+std::array<void*, kMaxArguments> Bindings::words(const Launch& launch) const {
+  std::array<void*, kMaxArguments> result;
+  void** next = result.data();
+  for (const Argument& argument : launch.arguments) *next++ = (*this)[argument].pointer();
+  for (const int number : launch.sizes) *next++ = std::bit_cast<void*>(std::uintptr_t{size(number)});
+  return result;
+}
 
 std::vector<double> Driver::time(void* stream, const std::function<void()>& work, int repeats) {
   std::vector<double> seconds(repeats);

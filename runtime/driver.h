@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -32,10 +33,24 @@ struct Place {
 struct Bindings {
   std::span<const Place> tensors;
   Place workspace;
+  const Sizing* sizing = nullptr;  ///< These two may be null if the plan has no run-time sizes.
+  const SizeValues* sizes = nullptr;
 
   Place operator[](const Argument& argument) const {
     if (const auto* tensor = std::get_if<TensorArgument>(&argument)) return tensors[tensor->tensor];
-    return workspace + std::get<WorkspaceArgument>(argument).offset;
+    return workspace + moved(std::get<WorkspaceArgument>(argument).offset);
+  }
+  Place start(const Clear& clear) const { return workspace + moved(clear.offset); }
+  std::int64_t bytes(const Clear& clear) const { return moved(clear.offset + clear.bytes) - moved(clear.offset); }
+  /// It may be 0.
+  std::int64_t bricks(const Launch& launch) const { return sizes != nullptr ? launch.bricks(*sizes) : 1; }
+  std::uint32_t size(int number) const { return static_cast<std::uint32_t>((*sizes)[number]); }
+  /// The launch's pointers, and then its run-time sizes in words of the same width.
+  std::array<void*, kMaxArguments> words(const Launch& launch) const;
+
+ private:
+  std::int64_t moved(std::int64_t offset) const {
+    return sizes != nullptr ? sizing->in_workspace(offset, *sizes) : offset;
   }
 };
 

@@ -49,19 +49,17 @@ class HostExecutable final : public Executable {
         bytes += std::min(tensor.type.elements(), kSmallBytes) * size_of(tensor.type.dtype);
       }
     }
-    small_ = bytes < kSmallBytes;
+    small_ = bytes < kSmallBytes || !plan.sizing.sizes.empty();
   }
 
   void run(void* /*stream*/, const Bindings& bindings) const override {
     for (std::size_t step = 0; step < entries_.size(); ++step) {
       if (const auto* clear = std::get_if<Clear>(&plan_.steps[step])) {
-        std::memset((bindings.workspace + clear->offset).pointer(), 0, clear->bytes);
+        std::memset(bindings.start(*clear).pointer(), 0, bindings.bytes(*clear));
         continue;
       }
       const auto& launch = std::get<Launch>(plan_.steps[step]);
-      std::array<void*, kMaxArguments> arguments;
-      for (std::size_t i = 0; i < launch.arguments.size(); ++i) arguments[i] = bindings[launch.arguments[i]].pointer();
-      run_groups(entries_[step], arguments.data(), launch.grid.groups);
+      run_groups(entries_[step], bindings.words(launch).data(), launch.grid.groups * bindings.bricks(launch));
     }
   }
 

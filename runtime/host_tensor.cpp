@@ -4,6 +4,8 @@
 #include <bit>
 #include <cstring>
 
+#include "runtime/loaded_plan.h"
+#include "runtime/sized_plan.h"
 #include "support/error.h"
 
 namespace kiln {
@@ -140,26 +142,28 @@ void run_from_host(const Kernel& kernel, Tensors inputs, Tensors outputs) {
     refuse("the kernel takes {} inputs and {} outputs, but was given {} and {}", kernel.inputs().size(),
            kernel.outputs().size(), inputs.size(), outputs.size());
   }
+  const runtime::SizedPlan sized(*kernel.loaded().plan, inputs, outputs);
   const Stream stream = kernel.device().stream();
   std::vector<Buffer> sources, results;
   std::vector<TensorView> source_views, result_views;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const TensorInfo& input = kernel.inputs()[i];
+    const TensorInfo input = sized.info(i);
     require_match(input, inputs[i]);
     sources.emplace_back(kernel.device(), input.type.storage_bytes());
     source_views.push_back(sources.back().view(input.type));
     upload(stream, sources.back(), input.type, inputs[i]);
   }
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    const TensorInfo& output = kernel.outputs()[i];
+    const TensorInfo output = sized.info(inputs.size() + i);
     require_match(output, outputs[i]);
     results.push_back(output.same_as < 0 ? Buffer(kernel.device(), output.type.storage_bytes())
                                          : sources[output.same_as]);
     result_views.push_back(results.back().view(output.type));
   }
-  const Buffer workspace(kernel.device(), kernel.workspace_bytes());
+  const Buffer workspace(kernel.device(), sized.workspace_bytes());
   kernel.launch(stream, source_views, result_views, workspace);
-  for (std::size_t i = 0; i < outputs.size(); ++i) download(stream, outputs[i], results[i], kernel.outputs()[i].type);
+  for (std::size_t i = 0; i < outputs.size(); ++i)
+    download(stream, outputs[i], results[i], sized.info(inputs.size() + i).type);
   stream.synchronize();
 }
 

@@ -6,6 +6,7 @@
 
 #include "plan/serialize.h"
 #include "runtime/loaded_plan.h"
+#include "runtime/sized_plan.h"
 #include "runtime/views.h"
 #include "support/error.h"
 #include "support/files.h"
@@ -47,19 +48,18 @@ bool runs_on(const Target& wanted, const Target& device) {
   return false;
 }
 
-/// The tensors of one launch, each checked against the plan as it is added.
+/// The tensors of one launch, checked against the plan.
 class CheckedTensors {
  public:
-  explicit CheckedTensors(const LoadedPlan& loaded) : plan_(*loaded.plan), driver_(loaded.device.driver()) {}
-
-  void add(Tensors views, const std::vector<TensorInfo>& expected, std::string_view role) {
-    const auto given = static_cast<std::size_t>(std::ranges::count_if(views, &TensorView::present));
-    if (given != expected.size()) refuse("the kernel takes {} {}, but was given {}", names(expected), role, given);
-    const TensorInfo* tensor = expected.data();
-    for (const TensorView& view : views) {
-      if (!view.present()) continue;
-      footprints_[count_] = footprint(view, *tensor++);
-      places_[count_++] = Place::of(view.origin());
+  CheckedTensors(const LoadedPlan& loaded, Tensors inputs, Tensors outputs)
+      : plan_(*loaded.plan), driver_(loaded.device.driver()), sized_(plan_, inputs, outputs) {
+    sized_.check(inputs, outputs);
+    for (const Tensors views : {inputs, outputs}) {
+      for (const TensorView& view : views) {
+        if (!view.present()) continue;
+        footprints_[count_] = Footprint::of(driver_, view, info(count_).name);
+        places_[count_++] = Place::of(view.origin());
+      }
     }
   }
 
@@ -79,7 +79,7 @@ class CheckedTensors {
   }
 
   void check_workspace(const MemoryView& workspace) const {
-    const std::int64_t bytes = plan_.workspace_bytes;
+    const std::int64_t bytes = sized_.workspace_bytes();
     if (bytes == 0) return;
     if (workspace.handle == nullptr) refuse("the kernel needs a workspace of {} bytes", bytes);
     const Location at = locate(driver_, workspace, 0, bytes, "the workspace");
@@ -92,27 +92,16 @@ class CheckedTensors {
     }
   }
 
-  std::span<const Place> places() const { return {places_.data(), count_}; }
+  Bindings bindings(const MemoryView& workspace) const {
+    return {{places_.data(), count_}, Place::of(workspace), &plan_.sizing, &sized_.sizes()};
+  }
 
  private:
-  static std::string names(const std::vector<TensorInfo>& tensors) {
-    std::string list;
-    for (const TensorInfo& tensor : tensors) list += (list.empty() ? "" : ", ") + tensor.name;
-    return fmt::format("{} ({})", tensors.size(), list);
-  }
-
-  const TensorInfo& info(std::size_t tensor) const {
-    return tensor < plan_.inputs.size() ? plan_.inputs[tensor] : plan_.outputs[tensor - plan_.inputs.size()];
-  }
-
-  Footprint footprint(const TensorView& view, const TensorInfo& tensor) const {
-    const Footprint footprint = Footprint::of(driver_, view, tensor.name);
-    if (has_type(view, tensor.type)) return footprint;
-    refuse("{} is {}, but the kernel was compiled for {}", tensor.name, to_string(view.type()), to_string(tensor.type));
-  }
+  const TensorInfo& info(std::size_t tensor) const { return sized_.typical(tensor); }
 
   const Plan& plan_;
   const Driver& driver_;
+  SizedPlan sized_;
   std::array<Footprint, kMaxArguments> footprints_;
   std::array<Place, kMaxArguments> places_;
   std::size_t count_ = 0;
@@ -127,7 +116,8 @@ Kernel load(std::shared_ptr<const Plan> plan, const Device& device) {
   }
   std::size_t most = plan->inputs.size() + plan->outputs.size();
   for (const Step& step : plan->steps) {
-    if (const auto* launch = std::get_if<Launch>(&step)) most = std::max(most, launch->arguments.size());
+    if (const auto* launch = std::get_if<Launch>(&step))
+      most = std::max(most, launch->arguments.size() + launch->sizes.size());
   }
   if (most > kMaxArguments) refuse("the program needs {} tensors at once, and the limit is {}", most, kMaxArguments);
   auto executable = device.driver().load(*plan);
@@ -162,20 +152,39 @@ Kernel Kernel::from_bundle(std::string_view bundle, const Device& device) {
 const Device& Kernel::device() const { return loaded_->device; }
 const std::vector<TensorInfo>& Kernel::inputs() const { return loaded_->plan->inputs; }
 const std::vector<TensorInfo>& Kernel::outputs() const { return loaded_->plan->outputs; }
-std::int64_t Kernel::workspace_bytes() const { return loaded_->plan->workspace_bytes; }
 const std::string& Kernel::source() const { return loaded_->plan->source; }
+
+std::int64_t Kernel::workspace_bytes() const {
+  const Plan& plan = *loaded_->plan;
+  return plan.sizing.in_workspace(plan.workspace_bytes, plan.sizing.typical());
+}
+
+std::vector<RunTimeSize> Kernel::sizes() const {
+  std::vector<RunTimeSize> sizes;
+  for (const Sizing::Size& size : loaded_->plan->sizing.sizes) sizes.push_back({size.name, size.typical, size.limit});
+  return sizes;
+}
+
+std::vector<TensorInfo> Kernel::infer_outputs(Tensors inputs) const {
+  const runtime::SizedPlan sized(*loaded_->plan, inputs, {});
+  std::vector<TensorInfo> inferred;
+  for (std::size_t i = 0; i < outputs().size(); ++i) inferred.push_back(sized.info(this->inputs().size() + i));
+  return inferred;
+}
+
+std::int64_t Kernel::workspace_bytes(Tensors inputs, Tensors outputs) const {
+  return runtime::SizedPlan(*loaded_->plan, inputs, outputs).workspace_bytes();
+}
 
 void Kernel::launch(const Stream& stream, Tensors inputs, Tensors outputs, const MemoryView& workspace) const {
   if (stream.device() != device()) {
     refuse("the kernel is loaded on {}, but the stream belongs to another device or context ({})", device().info().id,
            stream.device().info().id);
   }
-  runtime::CheckedTensors tensors(*loaded_);
-  tensors.add(inputs, this->inputs(), "inputs");
-  tensors.add(outputs, this->outputs(), "outputs");
+  const runtime::CheckedTensors tensors(*loaded_, inputs, outputs);
   tensors.check_outputs();
   tensors.check_workspace(workspace);
-  loaded_->executable->run(stream.native(), {tensors.places(), runtime::Place::of(workspace)});
+  loaded_->executable->run(stream.native(), tensors.bindings(workspace));
 }
 
 }  // namespace kiln

@@ -85,9 +85,10 @@ class Program final : public Executable {
     const std::scoped_lock lock(arguments_mutex_);
     for (std::size_t step = 0; step < kernels_.size(); ++step) {
       if (const auto* clear = std::get_if<Clear>(&plan_.steps[step])) {
-        const Place place = bindings.workspace + clear->offset;
+        const Place place = bindings.start(*clear);
         const cl_uchar zero = 0;
-        queue.enqueue("clear memory", &Api::EnqueueFillBuffer, buffer_of(place), &zero, 1, place.offset, clear->bytes);
+        queue.enqueue("clear memory", &Api::EnqueueFillBuffer, buffer_of(place), &zero, 1, place.offset,
+                      bindings.bytes(*clear));
       } else {
         launch(queue, kernels_[step].get(), std::get<Launch>(plan_.steps[step]), bindings);
       }
@@ -120,9 +121,13 @@ class Program final : public Executable {
       check(cl.SetKernelArg(kernel, position++, sizeof place.handle, &place.handle), "pass a buffer");
       check(cl.SetKernelArg(kernel, position++, sizeof place.offset, &place.offset), "pass an offset");
     }
+    for (const int number : launch.sizes) {
+      const cl_uint size = bindings.size(number);
+      check(cl.SetKernelArg(kernel, position++, sizeof size, &size), "pass a size");
+    }
     const std::size_t threads = launch.grid.threads;
-    const std::size_t total = threads * launch.grid.groups;
-    queue.enqueue("launch a kernel", &Api::EnqueueNDRangeKernel, kernel, 1, nullptr, &total, &threads);
+    const std::size_t total = threads * launch.grid.groups * bindings.bricks(launch);
+    if (total > 0) queue.enqueue("launch a kernel", &Api::EnqueueNDRangeKernel, kernel, 1, nullptr, &total, &threads);
   }
 
   const Plan& plan_;

@@ -95,16 +95,6 @@ std::int64_t misalignment(const MemoryView& memory) {
   return static_cast<std::int64_t>((base + memory.offset) % kAlignment);
 }
 
-bool has_type(const TensorView& view, const TensorType& type) {
-  if (!view.present() || view.dtype() != type.dtype || !std::ranges::equal(view.shape(), type.shape)) return false;
-  bool same =
-      (static_cast<std::uint64_t>(type.offset) * size_of(type.dtype) - misalignment(view.origin())) % kAlignment == 0;
-  for (std::size_t d = 0; d < type.shape.size(); ++d) {
-    same = same && (view.strides()[d] == type.strides[d] || type.shape[d] == 1);
-  }
-  return same || type.elements() == 0;
-}
-
 Location locate(const Driver& driver, const MemoryView& memory, std::int64_t first, std::int64_t end,
                 std::string_view name) {
   const DeviceInfo& device = driver.info();

@@ -10,9 +10,6 @@ namespace kiln::runtime {
 /// The bytes by which a place lies past an aligned address.
 std::int64_t misalignment(const MemoryView& memory);
 
-/// Whether a kernel that assumes `type` reaches the right elements of `view`, with the alignment that it expects.
-bool has_type(const TensorView& view, const TensorType& type);
-
 /// Where `memory` lies, once it is known to be the driver's and to span the bytes from `first` up to `end`, counted
 /// from it. Otherwise refuses, naming it `name`.
 Location locate(const Driver& driver, const MemoryView& memory, std::int64_t first, std::int64_t end,

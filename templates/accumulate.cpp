@@ -37,7 +37,8 @@ std::vector<Condition> padding_tests(const ir::Program& program, const ir::Reduc
   if (reduce.reducer == ir::Reducer::sum) add_zeroing_bounds(program, reduce.term, 4, tests);
   const auto slides = [&](const ir::Term& term) {
     const auto is_own = [&](const ir::Variable& variable) { return term.atom.uses(variable); };
-    return term.atom.kind() != ir::Atom::Kind::remainder && std::ranges::none_of(reduce.variables, is_own);
+    return term.atom.kind() != ir::Atom::Kind::remainder && !term.atom.variables().empty() &&
+           std::ranges::none_of(reduce.variables, is_own);
   };
   std::erase_if(tests, [&](const Condition& test) { return std::ranges::none_of(test.index().terms(), slides); });
   return tests;
@@ -57,6 +58,22 @@ class TripMerger {
       return levels.size() == 1 ? visit_(number, absorb) : absorb(as_new(run(levels.subspan(1), number)));
     });
     return unflatten(last);
+  }
+
+  States run_in_bricks(const Trips& trips) const {
+    const Index bricks = count_bricks(trips.cuts);
+    const auto add_up = [&](const Index& count, const std::function<States(const Index&)>& states_of) {
+      return unflatten(
+          emitter_.repeat_for_sizes("brick", count, initial(), [&](const Index& number, const Values& carried) {
+            return absorber(unflatten(carried))(as_new(states_of(number)));
+          }));
+    };
+    return add_up(divide_up(bricks, kBlockTerms), [&](const Index& block) {
+      return add_up(min(bricks - block * kBlockTerms, kBlockTerms), [&](const Index& number) {
+        emitter_.enter_brick(trips.cuts, block * kBlockTerms + number);
+        return run(trips.levels, 0);
+      });
+    });
   }
 
  private:
@@ -158,7 +175,7 @@ std::vector<State> terms_of(Evaluator& inner, const ir::Reduce& reduce, const st
   return states;
 }
 
-Trips::Trips(int64_t trips, int terms) {
+Trips::Trips(int64_t trips, int terms, Cuts bricks) : cuts(std::move(bricks)) {
   for (int64_t most = std::max<int64_t>(kBlockTerms / terms, 16); trips > most; most = kBlockTerms) {
     // A block that divides the trips leaves no tail to mask.
     int64_t block = most;
@@ -174,7 +191,8 @@ int64_t Trips::total() const { return std::accumulate(levels.begin(), levels.end
 
 States merge_trips(Emitter& emitter, std::span<const ir::Reduce> reductions, int items, int lanes, const Trips& trips,
                    const Visit& visit) {
-  return TripMerger(emitter, reductions, items, lanes, visit).run(trips.levels, 0);
+  const TripMerger merger(emitter, reductions, items, lanes, visit);
+  return trips.cuts.empty() ? merger.run(trips.levels, 0) : merger.run_in_bricks(trips);
 }
 
 States accumulate(const Evaluator& outer, std::span<const ir::Reduce> reductions, const Trips& trips, int inner_lanes,
@@ -202,7 +220,16 @@ States accumulate(const Evaluator& outer, std::span<const ir::Reduce> reductions
     return fresh;
   };
   const auto visit = [&](const Index& trip, const Absorb& absorb) {
-    return inner(trip, [&](const ir::Layout& layout) { return absorb(fresh_at(layout)); });
+    return inner(trip, [&](const ir::Layout& layout) {
+      const auto pass = [&] {
+        Fresh nothing;
+        for (const ir::Reduce& reduce : reductions)
+          nothing.emplace_back(items, std::vector{Reducer(emitter, reduce).empty()});
+        return absorb(std::move(nothing));
+      };
+      const Value possible = trips.total() > 1 ? may_exist(emitter, layout) : emitter.boolean(true);
+      return emitter.branch(possible, [&] { return absorb(fresh_at(layout)); }, pass);
+    });
   };
   States states = merge_trips(emitter, reductions, items, outer.points().lanes() * carried_lanes, trips, visit);
   for (std::size_t r = 0; r < reductions.size(); ++r) {
@@ -218,11 +245,11 @@ Tile reduce_serially(const Evaluator& outer, const ir::Reduce& reduce) {
   for (auto variable = reduce.variables.rbegin(); variable != reduce.variables.rend(); ++variable) {
     items *= std::min(variable->extent(), kMostUnrolledItems + 1);
     const int patch = items <= kMostUnrolledItems ? static_cast<int>(variable->extent()) : 1;
-    tiling.axes.insert(tiling.axes.begin(), {.axis = {{*variable}, variable->extent()}, .patch = patch});
+    tiling.axes.insert(tiling.axes.begin(), {.axis = axis_of(*variable, variable->extent()), .patch = patch});
     items = std::min(items, kMostUnrolledItems + 1);
   }
   const States states =
-      accumulate(outer, {&reduce, 1}, Trips(tiling.steps(), tiling.items()), 1,
+      accumulate(outer, {&reduce, 1}, Trips(tiling.steps(), tiling.items(), tiling.cuts()), 1,
                  [&](const Index& trip, const LayoutBody& body) { return body(tiling.layout(trip, 0)); });
   Tile tile;
   for (const State& state : states[0]) tile.push_back(Reducer(outer.emitter(), reduce).finish(state, reduce.reducer));

@@ -3,6 +3,7 @@
 #include <functional>
 #include <span>
 
+#include "templates/cut.h"
 #include "templates/evaluator.h"
 #include "templates/interior.h"
 #include "templates/reducer.h"
@@ -12,11 +13,13 @@ namespace kiln::templates {
 
 /// The trip counts of nested loops, outermost first. Long sums are added in blocks, so that rounding errors stay small.
 struct Trips {
-  /// At least `trips` in all. Each of them adds `terms` terms to the same state.
-  Trips(int64_t trips, int terms);
+  /// At least `trips` in all. Each of them adds `terms` terms to the same state. They are all made for each brick
+  /// of `bricks`.
+  Trips(int64_t trips, int terms, Cuts bricks = {});
   int64_t total() const;
 
   std::vector<int64_t> levels;
+  Cuts cuts;
 };
 
 /// The states of several reductions at each item of a tile, one reduction after another.

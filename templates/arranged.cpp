@@ -10,6 +10,7 @@ namespace {
 
 /// A row that is overwritten must be read whole first, which threads that each go their own way cannot ensure.
 bool matches_map(const Problem& problem) {
+  if (std::ranges::any_of(problem.group.domain, &ir::Variable::is_dynamic)) return false;
   const auto overwrites = [&](const ir::Store& store) {
     return problem.program.tensors[store.tensor].same_as.has_value();
   };
@@ -69,6 +70,7 @@ constexpr Template arranged(std::string_view name, bool (*matches)(const Problem
             return lower(problem, anchor, arranger.arrange(problem.target, anchor, knobs), memory);
           },
       .makes_totals = makes_totals,
+      .loops_over_bricks = true,
   };
 }
 

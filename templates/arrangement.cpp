@@ -37,6 +37,23 @@ void look_ahead_of_runs(Emitter& emitter, const Survey& survey, int64_t lines) {
   }
 }
 
+/// False, for the whole work-group, only if a step lies past the end of its brick's tensors. What else follows where it
+/// is true is added to what the layout knows.
+kir::Value may_lie_inside(Emitter& emitter, const Tiling& kept, const Index& step, ir::Layout& layout) {
+  kir::Value possible = emitter.boolean(true);
+  for (const AxisTiling& tiled : kept.axes) {
+    const Index end = emitter.values_inside(tiled.axis.variable());
+    if (end.as_constant()) continue;
+    const Condition inside = Condition::less(tiled.axis.variable(), end);
+    const bool is_outermost = &tiled == kept.axes.data();
+    if (is_outermost) possible = emitter.test(Condition::less(kept.start_of(step), end));
+    if (emitter.target().is_simt()) continue;
+    possible = emitter.apply(ir::Operator::bit_and, {possible, may_hold(emitter, layout, {&inside, 1})});
+    if (tiled.cell_size() * kept.repeats == 1) layout.known.push_back(inside);
+  }
+  return possible;
+}
+
 class Lowering {
  public:
   Lowering(const Problem& problem, const Anchor& anchor, const Arrangement& arrangement, Memory& memory)
@@ -80,16 +97,18 @@ class Lowering {
     const std::vector<Turned> turned =
         turns ? turn_inputs(emitter, anchor_, arrangement.kept, group * arrangement.steps, arrangement.vector_width)
               : std::vector<Turned>();
-    emitter.for_share(
-        "step", group / arrangement.parts, arrangement.steps, arrangement.kept.steps(), [&](const Index& step) {
-          split_interior(emitter, kept_layout(emitter, arrangement, step), tests, anchor_.reduced,
-                         [&](const ir::Layout& rows) {
-                           Share share(emitter, anchor_, arrangement, step, rows, group % arrangement.parts);
-                           share.read_from(turned);
-                           work(share, step);
-                           return Values{};
-                         });
-        });
+    emitter.for_share("step", group / arrangement.parts, arrangement.steps, arrangement.kept.steps(),
+                      [&](const Index& step) {
+                        ir::Layout layout = kept_layout(emitter, arrangement, step);
+                        emitter.when(may_lie_inside(emitter, arrangement.kept, step, layout), [&] {
+                          split_interior(emitter, layout, tests, anchor_.reduced, [&](const ir::Layout& rows) {
+                            Share share(emitter, anchor_, arrangement, step, rows, group % arrangement.parts);
+                            share.read_from(turned);
+                            work(share, step);
+                            return Values{};
+                          });
+                        });
+                      });
   }
 
   void prefetch_step(Emitter& emitter, const Index& step, const Index& part) const {

@@ -38,7 +38,7 @@ struct Arrangement {
   int threads() const { return kept.threads * reduced.threads; }
   Team team() const { return {reduced.threads, members_adjacent ? 1 : kept.threads}; }
   /// The steps of `reduced` that one part makes.
-  Trips trips() const { return {ceil_div(reduced.steps(), parts), reduced.items()}; }
+  Trips trips() const { return {ceil_div(reduced.steps(), parts), reduced.items(), reduced.cuts()}; }
   /// The points that a thread has in one trip, and that a work-group has in all.
   int points_in_trip() const { return kept.items() * kept.lanes() * reduced.items() * reduced.lanes(); }
   int64_t points_in_group() const { return trips().total() * points_in_trip() * threads(); }

@@ -3,7 +3,7 @@
 #include <string_view>
 #include <vector>
 
-#include "plan/schedule.h"
+#include "kiln/schedule.hpp"
 #include "plan/target.h"
 
 namespace kiln::templates {

@@ -238,7 +238,7 @@ int64_t Cells::widest(const Touch& touch, const ir::Substitution& corner) const 
 double Cells::accesses(const Touch& touch, const ir::Substitution& cell, int64_t vector) {
   std::vector<std::pair<int64_t, int64_t>> spans;  // The stride of each dimension, and how much of it the cell covers.
   for (std::size_t d = 0; d < touch.subscripts.size(); ++d) {
-    const Index subscript = touch.subscripts[d].substitute(cell);
+    const Index subscript = typical(touch.subscripts[d]).substitute(cell);
     int64_t combinations = 1;
     for (const Variable& variable : subscript.variables()) combinations *= variable.extent();
     const int64_t width = subscript.range().high - subscript.range().low + 1;

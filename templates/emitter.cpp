@@ -3,6 +3,63 @@
 #include <algorithm>
 
 namespace kiln::templates {
+namespace {
+
+/// The positions that may be read if any may. Where the end is a run-time value, it is as aligned as that.
+ir::Interval span_of(const ir::SizedType& type) {
+  if (!type.is_dynamic()) return {type.lowest(), type.highest()};
+  int64_t aligned = std::ranges::any_of(type.strides, [](int64_t stride) { return stride < 0; }) ? 1 : kAlignment;
+  while (type.end() % aligned != 0) aligned /= 2;
+  return {0, aligned - 1};
+}
+
+}  // namespace
+
+Emitter::Emitter(const Problem& problem, const Memory& memory, Grid grid)
+    : Builder(grid), problem_(problem), memory_(memory) {
+  if (memory.cuts().empty()) return;
+  kernel().bricks = count_bricks(memory.cuts());
+  const ir::Variable launched("launched", kMostGroups);
+  bind(launched, emit(kir::Call{.builtin = kir::Builtin::group_id}, kir::Type{DType::u32}));
+  if (const std::optional<ir::Variable> group = group_id().as_variable())
+    bind(*group, index(ir::Index(launched) % grid.groups));
+  brick_ = ir::Index(launched) / grid.groups;
+  enter_brick(memory.cuts(), brick_);
+}
+
+void Emitter::enter_brick(const Cuts& cuts, const ir::Index& brick) {
+  kir::Value rest = index(brick);
+  const DType element = type(rest).element;
+  for (auto cut = cuts.rbegin(); cut + 1 != cuts.rend(); ++cut) {
+    // What no loop changes may be computed before a loop that makes no trip, so it must not divide by 0.
+    const kir::Value count = cast(element, index(max(cut->count(), 1)));
+    bind(cut->number(), apply(ir::Operator::remainder, {rest, count}));
+    rest = apply(ir::Operator::floor_divide, {rest, count});
+  }
+  bind(cuts.front().number(), rest);
+}
+
+ir::Index Emitter::values_inside(const ir::Variable& variable) const {
+  const auto cut = std::ranges::find(memory_.cuts(), variable, &Cut::within);
+  // A piece past the end of an empty row still stores what the row has in common.
+  return cut == memory_.cuts().end() || cut->count().range().low > 0 ? variable.extent() : cut->left();
+}
+
+kir::Values Emitter::repeat_for_sizes(const std::string& name, const ir::Index& trips, const kir::Values& initial,
+                                      const Body& body) {
+  const kir::Value end = index(max(trips, 0));
+  const DType counter = type(end).element;
+  return loop({name, std::max<int64_t>(trips.range().high, 2)}, constant(counter, 0), end, constant(counter, 1),
+              initial, body);
+}
+
+kir::BufferId Emitter::add_to_brick(kir::Buffer buffer) {
+  const int64_t pitch = buffer.space == kir::Space::global ? memory_.brick_pitch(buffer.argument) : 0;
+  const ir::Index origin = brick_ * (pitch / size_of(buffer.element));
+  const kir::BufferId id = add_buffer(std::move(buffer));
+  move_origin(id, origin);
+  return id;
+}
 
 Region Emitter::tensor(ir::TensorId id) {
   if (const auto found = tensors_.find(id); found != tensors_.end()) return found->second;
@@ -10,14 +67,14 @@ Region Emitter::tensor(ir::TensorId id) {
   const ir::Tensor& tensor = tensors[id];
   const auto& stores = problem_.group.stores;
   const auto overwrites = [&](const ir::Store& store) { return tensors[store.tensor].same_as == id; };
-  const kir::BufferId buffer = add_buffer({
+  const kir::BufferId buffer = add_to_brick({
       .name = tensor.name,
       .element = tensor.type.dtype,
       .argument = memory_.locate(id),
       .written = std::ranges::count(stores, id, &ir::Store::tensor) > 0,
       .aliased = tensor.same_as.has_value() || std::ranges::any_of(stores, overwrites),
   });
-  return tensors_[id] = {buffer, {tensor.type.lowest(), tensor.type.highest()}, tensor.type.offset};
+  return tensors_[id] = {buffer, span_of(tensor.type), tensor.type.offset};
 }
 
 void Emitter::look_ahead(ir::TensorId id, int64_t elements) {
@@ -33,7 +90,7 @@ Region Emitter::region(kir::Buffer buffer) {
     return buffer.space == kir::Space::global && other.space == buffer.space && other.argument == buffer.argument;
   });
   if (same != buffers.end()) return {.buffer = static_cast<kir::BufferId>(same - buffers.begin()), .span = span};
-  return {.buffer = add_buffer(std::move(buffer)), .span = span};
+  return {.buffer = add_to_brick(std::move(buffer)), .span = span};
 }
 
 void Emitter::for_share(const std::string& name, const ir::Index& share, int64_t length, int64_t total,
@@ -65,17 +122,17 @@ bool is_worth_prefetching(const TensorType& type) {
   return type.elements() * size_of(type.dtype) >= kLeastBytes;
 }
 
-ir::Index position(const TensorType& type, const std::vector<ir::Index>& subscripts) {
+ir::Index position(const ir::SizedType& type, const std::vector<ir::Index>& subscripts) {
   ir::Index sum;
-  for (std::size_t d = 0; d < subscripts.size(); ++d) sum = sum + subscripts[d] * type.strides[d];
+  for (std::size_t d = 0; d < subscripts.size(); ++d) sum = sum + subscripts[d] * type.stride(d);
   return sum;
 }
 
-std::vector<ir::Condition> bounds(const TensorType& type, const std::vector<ir::Index>& subscripts) {
+std::vector<ir::Condition> bounds(const ir::SizedType& type, const std::vector<ir::Index>& subscripts) {
   std::vector<ir::Condition> conditions;
   for (std::size_t d = 0; d < subscripts.size(); ++d) {
     conditions.push_back(ir::Condition::non_negative(subscripts[d]));
-    conditions.push_back(ir::Condition::less(subscripts[d], type.shape[d]));
+    conditions.push_back(ir::Condition::less(subscripts[d], type.size(d)));
   }
   std::erase_if(conditions, [](const ir::Condition& condition) { return condition.decide() == true; });
   return conditions;

@@ -23,8 +23,8 @@ struct Region {
 /// A builder for one kernel of a problem, which also knows where that problem's tensors are.
 class Emitter : public kir::Builder {
  public:
-  Emitter(const Problem& problem, const Memory& memory, Grid grid)
-      : Builder(grid), problem_(problem), memory_(memory) {}
+  /// The grid is that of one brick, if `memory` has bricks.
+  Emitter(const Problem& problem, const Memory& memory, Grid grid);
 
   const Problem& problem() const { return problem_; }
   const Target& target() const { return problem_.target; }
@@ -37,24 +37,34 @@ class Emitter : public kir::Builder {
   /// Runs `body` on the numbers below `total` that are in share `share`, each share being `length` of them.
   void for_share(const std::string& name, const ir::Index& share, int64_t length, int64_t total,
                  const std::function<void(const ir::Index&)>& body);
+  /// A loop whose trips depend on run-time sizes.
+  kir::Values repeat_for_sizes(const std::string& name, const ir::Index& trips, const kir::Values& initial,
+                               const Body& body);
+  /// Gives the cuts' numbers their values in one of their bricks.
+  void enter_brick(const Cuts& cuts, const ir::Index& brick);
+  /// How many values of a variable of the domain lie inside its tensors, in this work-group's brick.
+  ir::Index values_inside(const ir::Variable& variable) const;
   /// From now on, the loads of a tensor have this `lookahead`.
   void look_ahead(ir::TensorId id, int64_t elements);
   /// Marks the large tensors that have been written so far as `streamed`.
   void stream_outputs();
 
  private:
+  kir::BufferId add_to_brick(kir::Buffer buffer);
+
   const Problem& problem_;
   const Memory& memory_;
   std::map<ir::TensorId, Region> tensors_;
+  ir::Index brick_;
 };
 
 /// A smaller tensor is likely to be in a CPU's own cache already.
 bool is_worth_prefetching(const TensorType& type);
 
 /// Where an element lies, relative to element 0.
-ir::Index position(const TensorType& type, const std::vector<ir::Index>& subscripts);
+ir::Index position(const ir::SizedType& type, const std::vector<ir::Index>& subscripts);
 
 /// The conditions for an element to exist, without those that the ranges of the subscripts prove.
-std::vector<ir::Condition> bounds(const TensorType& type, const std::vector<ir::Index>& subscripts);
+std::vector<ir::Condition> bounds(const ir::SizedType& type, const std::vector<ir::Index>& subscripts);
 
 }  // namespace kiln::templates

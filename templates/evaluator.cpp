@@ -51,6 +51,7 @@ void Evaluator::store(const std::vector<ir::Store>& stores, const std::vector<ir
     const ir::Tensor& tensor = emitter().problem().program.tensors[one.tensor];
     const ir::Index place = position(tensor.type, one.subscripts);
     Mask mask = existing().within(only);
+    if (tensor.type.is_dynamic()) mask.where(bounds(tensor.type, one.subscripts));
     // What a whole row has in common is written once, by the row's first point.
     for (const auto& [variable, coordinate] : points_.layout().coordinates) {
       const bool in_domain = std::ranges::count(emitter().problem().group.domain, variable) > 0;
@@ -108,7 +109,7 @@ Tile Evaluator::compute(const Expr& expr, const Guards& guards) {
 }
 
 Tile Evaluator::compute(const ir::Access& access, const Guards& guards) {
-  const TensorType& type = emitter().problem().program.tensors[access.tensor].type;
+  const ir::SizedType& type = emitter().problem().program.tensors[access.tensor].type;
   const std::vector<ir::Condition> inside = bounds(type, access.subscripts);
   const Mask mask = existing().where(inside).where(guards);
   return load(points_, emitter().tensor(access.tensor), position(type, access.subscripts), mask,

@@ -43,6 +43,16 @@ kir::Value may_hold(Emitter& emitter, const ir::Layout& layout, std::span<const 
   return possible;
 }
 
+kir::Value may_exist(Emitter& emitter, const ir::Layout& layout) {
+  kir::Value possible = emitter.boolean(true);
+  for (const Condition& bound : layout.bounds) {
+    if (uniform_part(bound.index()) == 0) continue;
+    const Condition best = at_extreme(bound, cell_variables(layout), &ir::Interval::high);
+    possible = emitter.apply(ir::Operator::bit_and, {possible, emitter.test(best)});
+  }
+  return possible;
+}
+
 kir::Values split_interior(Emitter& emitter, const ir::Layout& layout, std::span<const Condition> tests,
                            std::span<const ir::Variable> open, const LayoutBody& body) {
   if (emitter.target().is_simt()) return body(layout);

@@ -8,6 +8,7 @@
 #include <limits>
 
 #include "support/error.h"
+#include "templates/bricks.h"
 #include "templates/templates.h"
 
 namespace kiln::templates {
@@ -36,19 +37,36 @@ const std::string& result_name(const Problem& problem) {
   return problem.program.tensors[problem.group.stores.back().tensor].name;
 }
 
+/// Nothing if the template does not match.
+std::optional<std::vector<Knobs>> candidates_of(const Template& one, const Problem& problem, const Knobs& fixed) {
+  const auto list = [&](const Problem& given) {
+    return one.matches(given) ? std::optional(one.candidates(given, fixed)) : std::nullopt;
+  };
+  if (!has_dynamic_variables(problem.group)) return list(problem);
+  const std::optional<Bricks> bricks = Bricks::of(problem, one);
+  return bricks ? list(bricks->problem()) : std::nullopt;
+}
+
+Steps steps_of(const Problem& problem, const Schedule& schedule, Memory& memory) {
+  const Template& one = template_named(schedule.template_name);
+  if (!has_dynamic_variables(problem.group)) return one.lower(problem, schedule.knobs, memory);
+  const Bricks bricks = Bricks::of(problem, one).value();
+  return bricks.lower(memory, [&] { return one.lower(bricks.problem(), schedule.knobs, memory); });
+}
+
 }  // namespace
 
 std::vector<Schedule> candidate_schedules(const Problem& problem, const Schedule& request) {
   const Template* wanted = request.template_name.empty() ? nullptr : &template_named(request.template_name);
-  if (wanted != nullptr && !wanted->matches(problem))
-    refuse("the {} template cannot compute {}", wanted->name, result_name(problem));
   std::vector<Schedule> schedules;
   for (const Template* one : kTemplates) {
     const bool is_needless_fallback = one == &kMap && !schedules.empty();
     // Emulated tensor cores take a driver many seconds to compile, so they run only when they are asked for.
     const bool is_emulated = one == &kContraction && problem.target.backend == Backend::opencl;
-    if (wanted != nullptr ? one != wanted : is_needless_fallback || is_emulated || !one->matches(problem)) continue;
-    for (Knobs& knobs : one->candidates(problem, request.knobs))
+    if (wanted != nullptr ? one != wanted : is_needless_fallback || is_emulated) continue;
+    std::optional<std::vector<Knobs>> candidates = candidates_of(*one, problem, request.knobs);
+    if (!candidates && one == wanted) refuse("the {} template cannot compute {}", one->name, result_name(problem));
+    for (Knobs& knobs : std::move(candidates).value_or(std::vector<Knobs>()))
       schedules.push_back({std::string(one->name), std::move(knobs)});
   }
   if (schedules.empty()) refuse("no schedule for {} has {}", result_name(problem), to_string(request.knobs));
@@ -56,8 +74,7 @@ std::vector<Schedule> candidate_schedules(const Problem& problem, const Schedule
 }
 
 Steps default_steps(const Problem& problem, const Schedule& request, Memory& memory) {
-  const Schedule schedule = candidate_schedules(problem, request).front();
-  return template_named(schedule.template_name).lower(problem, schedule.knobs, memory);
+  return steps_of(problem, candidate_schedules(problem, request).front(), memory);
 }
 
 double most_points(const ir::Group& group, const Schedule& schedule) {
@@ -67,7 +84,7 @@ double most_points(const ir::Group& group, const Schedule& schedule) {
 
 Steps lower(const Problem& problem, const Schedule& schedule, const std::string& name, Memory& memory) {
   const Template& chosen = template_named(schedule.template_name);
-  Steps steps = chosen.lower(problem, schedule.knobs, memory);
+  Steps steps = steps_of(problem, schedule, memory);
   if (problem.group.totals && !chosen.makes_totals) {
     const Problem afterwards{problem.program, problem.group.totals->group, problem.target, problem.allow_tf32};
     std::ranges::move(default_steps(afterwards, {}, memory), std::back_inserter(steps));
@@ -79,9 +96,9 @@ Steps lower(const Problem& problem, const Schedule& schedule, const std::string&
     auto* kernel = std::get_if<kir::Kernel>(&step);
     if (kernel == nullptr) continue;
     kernel->name = kernels == 1 ? name : fmt::format("{}_pass{}", name, ++number);
-    kernel->comment =
-        fmt::format("{}: {}\n{} work-groups of {} threads\n{}", schedule.template_name, to_string(schedule.knobs),
-                    kernel->grid.groups, kernel->grid.threads, kernel->comment);
+    kernel->comment = fmt::format("{}: {}\n{} work-groups of {} threads{}\n{}", schedule.template_name,
+                                  to_string(schedule.knobs), kernel->grid.groups, kernel->grid.threads,
+                                  kernel->bricks == 1 ? "" : " for each brick", kernel->comment);
     kir::verify(*kernel);
   }
   return steps;

@@ -145,12 +145,23 @@ void Share::prefetch_inputs() {
 }
 
 void Share::sweep_row(const std::function<void(Evaluator&, const Index& trip)>& visit) {
-  emitter_.repeat("trip", arrangement_.trips().total(), {}, [&](const Index& trip, const Values&) {
+  const Trips trips = arrangement_.trips();
+  const auto make_trip = [&](const Index& trip, const Values&) {
     return along_row(trip, [&](const ir::Layout& layout) {
-      Evaluator points = rows_.nested(layout);
-      visit(points, trip);
+      emitter_.when(trips.total() > 1 ? may_exist(emitter_, layout) : emitter_.boolean(true), [&] {
+        Evaluator points = rows_.nested(layout);
+        visit(points, trip);
+      });
       return Values{};
     });
+  };
+  if (trips.cuts.empty()) {
+    emitter_.repeat("trip", trips.total(), {}, make_trip);
+    return;
+  }
+  emitter_.repeat_for_sizes("brick", count_bricks(trips.cuts), {}, [&](const Index& brick, const Values&) {
+    emitter_.enter_brick(trips.cuts, brick);
+    return emitter_.repeat("trip", trips.total(), {}, make_trip);
   });
 }
 
@@ -160,7 +171,7 @@ bool Share::is_worth_keeping(const ir::Reduce& reduce) const {
   const Tiling& row = arrangement_.reduced;
   const bool fits = row.steps() * row.items() * row.lanes() * size_of(reduce.term.type()) <= kMostBytes;
   const bool is_one_row = arrangement_.kept.items() * arrangement_.kept.lanes() == 1 && arrangement_.parts == 1;
-  if (emitter_.target().is_simt() || !fits || !is_one_row || row.steps() == 1) return false;
+  if (emitter_.target().is_simt() || !fits || !is_one_row || row.steps() == 1 || !row.cuts().empty()) return false;
   const auto outside_reductions = [](const ir::Expr& root) {
     return ir::post_order({&root, 1}, [](const ir::Expr& node) { return !node.as<ir::Reduce>(); });
   };
@@ -205,7 +216,9 @@ ir::Layout Share::row_layout(const Index& trip) const {
 
 Values Share::along_row(const Index& trip, const LayoutBody& body) const {
   const ir::Layout layout = row_layout(trip);
-  const auto& tests = arrangement_.edges_along_rows() ? anchor_.survey.tests() : std::vector<Condition>();
+  std::vector<Condition> tests = arrangement_.edges_along_rows() ? anchor_.survey.tests() : std::vector<Condition>();
+  std::erase_if(tests,
+                [&](const Condition& test) { return std::ranges::count(rows_.points().layout().known, test) > 0; });
   return split_interior(emitter_, layout, tests, anchor_.kept, body);
 }
 

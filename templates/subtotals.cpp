@@ -42,7 +42,7 @@ Subtotals::Subtotals(const Problem& problem, const Anchor& anchor, const Arrange
   for (const ir::Totals::Sum& sum : problem.group.totals->sums) {
     const auto id = static_cast<ir::TensorId>(program_.tensors.size());
     const DType type = sum.node.type();
-    program_.tensors.push_back({.name = "subtotals", .type = TensorType::dense(type, shape)});
+    program_.tensors.push_back({.name = "subtotals", .type = ir::SizedType::dense(type, {shape.begin(), shape.end()})});
     memory.add_tensor(id, program_.tensors[id].type);
     buffers_.push_back({.name = "subtotals",
                         .element = type,

@@ -35,13 +35,15 @@ int64_t period_in(const Index& index, const Variable& variable) {
 }  // namespace
 
 double Touch::stride(const Variable& variable) const {
-  if (const auto coefficient = position.coefficient(variable)) return std::abs(static_cast<double>(*coefficient));
+  const Index place = typical(position);
+  if (const auto coefficient = place.coefficient(variable)) return std::abs(static_cast<double>(*coefficient));
   ir::Substitution others;
-  for (const Variable& other : position.variables()) {
+  for (const Variable& other : place.variables()) {
     if (other != variable) others.emplace_back(other, other.range().low);
   }
-  const ir::Interval range = position.substitute(others).range();
-  return std::max(static_cast<double>(range.high - range.low), 1.0) / static_cast<double>(variable.extent() - 1);
+  const ir::Interval range = place.substitute(others).range();
+  return std::max(static_cast<double>(range.high - range.low), 1.0) /
+         static_cast<double>(variable.size().range().high - 1);
 }
 
 Survey::Survey(const ir::Program& program, std::span<const Variable> variables, std::vector<ir::Expr> values,
@@ -51,7 +53,7 @@ Survey::Survey(const ir::Program& program, std::span<const Variable> variables, 
                                [&](const Variable& one) { return std::ranges::count(variables, one) > 0; });
   };
   const auto note = [&](ir::TensorId tensor, const std::vector<Index>& subscripts, bool is_store) {
-    const TensorType& type = program.tensors[tensor].type;
+    const ir::SizedType& type = program.tensors[tensor].type;
     Touch touch{tensor, &type, subscripts, position(type, subscripts), is_store};
     indices_.push_back(touch.position);
     const std::vector<ir::Condition> inside = bounds(type, subscripts);
@@ -97,7 +99,11 @@ std::vector<Axis> Survey::axes(std::vector<Variable> variables, const Touch& lea
   });
   std::vector<Axis> axes;
   for (const Variable& variable : variables) {
-    if (axes.empty() || !can_merge(axes.back(), variable)) axes.emplace_back();
+    if (variable.is_dynamic()) {
+      axes.push_back(axis_of(variable, brick_length(variable)));
+      continue;
+    }
+    if (axes.empty() || axes.back().cut || !can_merge(axes.back(), variable)) axes.emplace_back();
     axes.back().variables.push_back(variable);
     axes.back().extent *= variable.extent();
   }
@@ -117,6 +123,18 @@ int64_t Survey::period(const Axis& axis) const {
   for (const Index& index : indices_)
     period = std::min(std::lcm(period, period_in(index, axis.variable())), kLongestPeriod);
   return period;
+}
+
+int64_t Survey::brick_length(const Variable& variable) const {
+  constexpr int64_t kVector = 16;
+  const int64_t length = std::max<int64_t>(typical(variable.size()).constant(), 1);
+  int64_t multiple = period({{variable}});
+  if (multiple > std::max(length, kVector)) multiple = 1;
+  for (const Touch& touch : large_touches()) {
+    const int64_t stride = std::abs(touch.position.coefficient(variable).value_or(0));
+    if (stride > 0 && stride < kVector) multiple = std::lcm(multiple, kVector / std::gcd(stride, kVector));
+  }
+  return round_up(length, multiple);
 }
 
 bool Survey::slides(const Axis& axis) const {

@@ -11,7 +11,7 @@ namespace kiln::templates {
 /// One load or store of a group.
 struct Touch {
   ir::TensorId tensor = 0;
-  const TensorType* type = nullptr;
+  const ir::SizedType* type = nullptr;
   std::vector<ir::Index> subscripts;
   ir::Index position;
   bool is_store = false;
@@ -45,6 +45,8 @@ class Survey {
   std::vector<Axis> axes(std::vector<ir::Variable> variables, const Touch& lead) const;
   /// The least step in an axis after which its quotients and remainders repeat their pattern, such as a stride.
   int64_t period(const Axis& axis) const;
+  /// How long to make the pieces of a dynamic variable: its typical size, rounded up so that all pieces look alike.
+  int64_t brick_length(const ir::Variable& variable) const;
   /// Whether an axis shares a subscript with another, as a filter's taps do with the image's.
   bool slides(const Axis& axis) const;
 

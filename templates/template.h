@@ -1,13 +1,16 @@
 #pragma once
 
+#include <functional>
+#include <map>
 #include <string_view>
 #include <variant>
 #include <vector>
 
 #include "ir/group.h"
 #include "ir/kernel.h"
-#include "plan/schedule.h"
+#include "kiln/schedule.hpp"
 #include "plan/target.h"
+#include "templates/cut.h"
 
 namespace kiln::templates {
 
@@ -28,12 +31,27 @@ class Memory {
   /// Room for the partial results or the repacked operands of a template.
   WorkspaceArgument allocate(int64_t bytes);
   /// Room for a tensor that a template adds to its own copy of the program.
-  void add_tensor(ir::TensorId tensor, const TensorType& type);
+  void add_tensor(ir::TensorId tensor, const ir::SizedType& type);
   int64_t workspace_bytes() const { return workspace_bytes_; }
+  /// By offset, the bytes that run-time sizes add to a part of the workspace.
+  const std::map<int64_t, ir::Index>& growths() const { return growths_; }
+
+  /// The kernels that `action` writes run for each of these bricks, and each brick has its own copy of what it
+  /// allocates.
+  void with_bricks(Cuts cuts, const std::function<void()>& action);
+  /// If `value` is the same in all bricks, the kernels that `action` writes run only once, and all share what it
+  /// allocates.
+  void share_among_bricks(const ir::Expr& value, const std::function<void()>& action);
+  const Cuts& cuts() const { return cuts_; }
+  /// How far apart the bricks' copies of a buffer lie, in bytes; 0 if there is only one.
+  int64_t brick_pitch(const Argument& argument) const;
 
  private:
   std::vector<Argument> places_;
   int64_t workspace_bytes_ = 0;
+  std::map<int64_t, ir::Index> growths_;
+  std::map<int64_t, int64_t> brick_pitches_;  ///< By offset.
+  Cuts cuts_;
 };
 
 using Steps = std::vector<std::variant<kir::Kernel, Clear>>;
@@ -49,6 +67,8 @@ struct Template {
   /// Of a template that does less work than a group spells out: the most points at which it computes anything.
   double (*most_points)(const ir::Group&) = nullptr;
   bool makes_totals = false;  ///< Whether its steps compute the group's totals too.
+  /// Whether it takes reductions over dynamic variables. See `Bricks`.
+  bool loops_over_bricks = false;
 };
 
 }  // namespace kiln::templates

@@ -4,6 +4,25 @@ namespace kiln::templates {
 
 using ir::Index;
 
+Axis axis_of(const ir::Variable& variable, int64_t length) {
+  return variable.is_dynamic() ? Axis{{variable}, length, Cut(variable, length)} : Axis{{variable}, variable.extent()};
+}
+
+Cuts Tiling::cuts() const {
+  Cuts found;
+  for (const AxisTiling& tiled : axes) {
+    if (tiled.axis.cut) found.push_back(*tiled.axis.cut);
+  }
+  return found;
+}
+
+Index Tiling::start_of(const Index& step) const {
+  const AxisTiling& outermost = axes.front();
+  const int64_t cells_in_layer = cells() / ceil_div(outermost.cells(), outermost.neighbours);
+  return step * (int64_t{threads} * repeats) / cells_in_layer * (outermost.neighbours * outermost.cell_size()) -
+         (outermost.skew.alignment - 1);
+}
+
 int Tiling::lanes() const {
   int count = 1;
   for (const AxisTiling& tiled : axes) count *= tiled.lanes;
@@ -27,6 +46,7 @@ ir::Layout Tiling::layout(const Index& step, const Index& thread, const ir::Subs
   const auto new_register = [&](const char* name, int extent) -> Index {
     return extent == 1 ? Index(0) : layout.registers.emplace_back(name, extent);
   };
+  const auto first_of = [](const AxisTiling& tiled) { return tiled.axis.cut ? tiled.axis.cut->first() : 0; };
   const int width = run > 0 ? run : threads;
   const Index cell = ((step * (threads / width) + thread / width) * repeats + new_register("repeat", repeats)) * width +
                      thread % width;
@@ -50,7 +70,7 @@ ir::Layout Tiling::layout(const Index& step, const Index& thread, const ir::Subs
     const Index vector = places[a] * tiled.patch + new_register("patch", tiled.patch);
     const Index point = vector * tiled.lanes + (tiled.lanes > 1 ? layout.lane : Index(0));
     for (const ir::Variable& merged : tiled.axis.variables) layout.coordinates.emplace_back(merged, 0);
-    layout.coordinates.back().second = point * tiled.phases + new_register("phase", tiled.phases);
+    layout.coordinates.back().second = point * tiled.phases + new_register("phase", tiled.phases) + first_of(tiled);
   }
   ir::Substitution unskewed = layout.coordinates;
   unskewed.insert(unskewed.end(), outer.begin(), outer.end());
@@ -59,8 +79,9 @@ ir::Layout Tiling::layout(const Index& step, const Index& thread, const ir::Subs
       if (variable != tiled.axis.variable()) continue;
       // The remainder is taken last, so that the start simplifies as the address does, and is seen to cancel in it.
       coordinate = coordinate - tiled.skew.start.substitute(unskewed) % tiled.skew.alignment;
-      layout.bounds.push_back(ir::Condition::non_negative(coordinate));
-      layout.bounds.push_back(ir::Condition::less(coordinate, tiled.axis.extent));
+      layout.bounds.push_back(ir::Condition::non_negative(coordinate - first_of(tiled)));
+      layout.bounds.push_back(ir::Condition::less(coordinate - first_of(tiled), tiled.axis.extent));
+      if (tiled.axis.cut) layout.bounds.push_back(ir::Condition::less(coordinate, variable.size()));
     }
   }
   std::erase_if(layout.bounds, [](const ir::Condition& bound) { return bound.decide() == true; });

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "ir/layout.h"
+#include "templates/cut.h"
 
 namespace kiln::templates {
 
@@ -10,10 +12,14 @@ namespace kiln::templates {
 struct Axis {
   std::vector<ir::Variable> variables;
   int64_t extent = 1;
+  std::optional<Cut> cut;  ///< Of a dynamic variable. The axis is then one piece of it.
 
   /// The variable that takes the axis's coordinate. The others are 0, which gives the same addresses and tests.
   const ir::Variable& variable() const { return variables.back(); }
 };
+
+/// The axis of one variable, or of a piece of this length if it is dynamic.
+Axis axis_of(const ir::Variable& variable, int64_t length);
 
 /// How far cells start before their axis does, so that they start at aligned addresses.
 struct Skew {
@@ -52,6 +58,9 @@ struct Tiling {
   int items() const;
   int64_t cells() const;
   int64_t steps() const { return ceil_div(cells(), int64_t{threads} * repeats); }
+  Cuts cuts() const;
+  /// No point of this step, or of a later one, lies before this place along the outermost axis.
+  ir::Index start_of(const ir::Index& step) const;
 
   /// The points of one thread in one step, which may be past the last. `outer` gives any other indices that a skew
   /// uses.

@@ -69,7 +69,7 @@ std::vector<const void*> attach(ir::Program& program, Tensors inputs) {
     if (view.dtype() != tensor.type.dtype || !std::ranges::equal(view.shape(), tensor.type.shape)) {
       refuse("{} is {}, but the spec says {}", tensor.name, to_string(view.type()), to_string(tensor.type));
     }
-    tensor.type = view.type();
+    tensor.type = ir::SizedType(view.type());
     addresses.push_back(runtime::Place::of(view.origin()).pointer());
   }
   return addresses;
@@ -137,9 +137,9 @@ std::vector<EmittedFile> emit_all(const Spec& spec, const TargetName& target) {
 }
 
 std::vector<std::vector<Schedule>> candidate_schedules(const Spec& spec, const Device& device) {
-  const ir::FusedProgram fused = run_pipeline(spec, {}, Stage::groups).fused;
+  Compilation compilation = compiler::run_to_schedules(spec, device.driver().target());
   std::vector<std::vector<Schedule>> groups;
-  for (compiler::Choice& choice : compiler::choose_schedules(spec, fused, device.driver().target())) {
+  for (compiler::Choice& choice : compilation.schedules) {
     groups.push_back(std::move(choice.candidates));
   }
   return groups;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "compiler/api/specializer.h"
 #include "compiler/dimension_order.h"
 #include "runtime/loaded_plan.h"
 #include "runtime/views.h"
@@ -14,6 +15,7 @@ namespace kiln {
 namespace {
 
 using compiler::order_of;
+using compiler::SizedKernel;
 using runtime::Footprint;
 using runtime::kMaxArguments;
 using runtime::Place;
@@ -112,15 +114,20 @@ class Call {
   std::size_t outputs_ = 0;
 };
 
+void launch(const SizedKernel& sized, const Stream& stream, std::span<const Place> tensors, Place workspace) {
+  const runtime::LoadedPlan& loaded = sized.kernel.loaded();
+  loaded.executable->run(stream.native(), {tensors, workspace, &loaded.plan->sizing, &sized.sizes});
+}
+
 /// What runs for one kind of call.
 struct Prepared {
   struct Copy {
     std::size_t output;
     std::int64_t offset;  ///< Of its temporary, in the scratch memory. The workspace is first.
-    Kernel kernel;
+    SizedKernel kernel;
   };
 
-  Kernel kernel;
+  SizedKernel kernel;
   std::vector<Copy> copies;
   std::int64_t scratch_bytes;
 
@@ -136,18 +143,17 @@ struct Prepared {
       }
     }
     for (const Copy& copy : copies) (end - outputs.size())[copy.output] = workspace + copy.offset;
-    kernel.loaded().executable->run(stream.native(), {{places.data(), end}, workspace});
+    launch(kernel, stream, {places.data(), end}, workspace);
     for (const Copy& copy : copies) {
       const std::array pair = {workspace + copy.offset, Place::of(outputs[copy.output].origin())};
-      copy.kernel.loaded().executable->run(stream.native(), {pair, workspace});
+      launch(copy.kernel, stream, pair, workspace);
     }
   }
 };
 
-Kernel compile_copy(const TensorType& to, const TensorType& from, const Device& device) {
-  return compile({.source = "def copy(x: T[S...]) -> (y: T[S...]) { y[s...] = x[s...] }",
-                  .tensors = {{"x", TensorSpec::of(from)}, {"y", TensorSpec::of(to)}}},
-                 device);
+Spec copy_spec(const TensorType& to, const TensorType& from) {
+  return {.source = "def copy(x: T[S...]) -> (y: T[S...]) { y[s...] = x[s...] }",
+          .tensors = {{"x", TensorSpec::of(from)}, {"y", TensorSpec::of(to)}}};
 }
 
 }  // namespace
@@ -157,6 +163,8 @@ struct Op::State {
   Signature signature;
   SharedCache<std::vector<TensorInfo>> inferred{kRemembered};
   SharedCache<Prepared> prepared{kRemembered};
+  compiler::Specializer kernels;
+  compiler::Specializer copies;
 
   Spec with_inputs(Tensors inputs) const {
     check_inputs(signature, inputs);
@@ -193,21 +201,22 @@ struct Op::State {
     return result;
   }
 
-  Prepared prepare(Tensors inputs, Tensors outputs, const Call& call, const Device& device) const {
-    Prepared result{.kernel = compile(specialize(inputs, outputs, call), device)};
+  Prepared prepare(Tensors inputs, Tensors outputs, const Call& call, const Device& device) {
+    Prepared result{.kernel = kernels.kernel_for(specialize(inputs, outputs, call), device)};
     for (std::size_t i = 0; i < signature.inputs.size(); ++i) {
       // A gradient's `d_y` is inferred, so compiling does not miss it.
       const std::string& name = signature.inputs[i].name;
-      const bool is_read = std::ranges::count(result.kernel.inputs(), name, &TensorInfo::name) > 0;
+      const bool is_read = std::ranges::count(result.kernel.tensors.inputs, name, &TensorInfo::name) > 0;
       if (is_read != (i < inputs.size() && inputs[i].present()))
         refuse("{} {} the input {}", signature.text, is_read ? "needs" : "cannot use", name);
     }
-    std::int64_t& bytes = result.scratch_bytes = result.kernel.workspace_bytes();
+    std::int64_t& bytes = result.scratch_bytes = result.kernel.workspace_bytes;
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       if (call.destinations()[i] != kTemporary) continue;
-      const TensorType& temporary = result.kernel.outputs()[i].type;
-      result.copies.push_back({i, round_up(bytes, kAlignment), compile_copy(outputs[i].type(), temporary, device)});
-      ensure(result.copies.back().kernel.workspace_bytes() == 0, "a copy needs a workspace");
+      const TensorType& temporary = result.kernel.tensors.outputs[i].type;
+      result.copies.push_back(
+          {i, round_up(bytes, kAlignment), copies.kernel_for(copy_spec(outputs[i].type(), temporary), device)});
+      ensure(result.copies.back().kernel.workspace_bytes == 0, "a copy needs a workspace");
       bytes = result.copies.back().offset + temporary.storage_bytes();
     }
     return result;

@@ -23,6 +23,10 @@ bool all_static(const std::vector<Number>& numbers) { return std::ranges::all_of
 
 /// Whether a static number keeps its value in `type`.
 bool fits(const Number& number, DType type) {
+  if (const auto* size = number.expr.as<ir::IndexValue>()) {
+    const auto [low, high] = size->index.range();
+    return fits(static_integer(low), type) && fits(static_integer(high), type);
+  }
   if (is_unsigned(type) && number.as_integer().value_or(0) < 0) return false;
   return ir::cast(number.type(), ir::cast(type, number.expr)) == number.expr;
 }

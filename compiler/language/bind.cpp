@@ -27,9 +27,9 @@ void check_names(const Entries& given, const std::vector<std::string>& known, st
 Tensor add_input(const std::string& name, const TensorSpec& request, ir::Program& program) {
   if (!request.dtype || !request.shape) refuse("the input {} needs a {}", name, request.dtype ? "shape" : "dtype");
   const auto id = static_cast<ir::TensorId>(program.tensors.size());
-  program.tensors.push_back({name, ir::Role::input, {*request.dtype, *request.shape}});
+  program.tensors.push_back({name, ir::Role::input, ir::SizedType({*request.dtype, *request.shape})});
   conform(program, id, request);
-  return {id, *request.dtype, request.shape};
+  return {id, *request.dtype, Shape(request.shape->begin(), request.shape->end())};
 }
 
 }  // namespace
@@ -42,11 +42,11 @@ ir::Program bind(const Request& request) {
   check_names(request.tensors, tensor_names, "tensor", def);
   check_names(request.params, names_of(def.parameters), "parameter", def);
 
-  Evaluator evaluator(request.derivative_orders);
+  Evaluator evaluator(request.derivative_orders, request.dynamic);
   Scope& library_scope = evaluator.new_scope({.module = &library_module()});
   Scope& user_scope = evaluator.new_scope({.parent = &library_scope, .module = &user});
   ir::Program program{.name = std::string(def.name.text())};
-  Invocation invocation;
+  Invocation invocation{.is_outermost = true};
   for (const std::string& name : names_of(def.inputs)) {
     const auto given = request.tensors.find(name);
     if (given != request.tensors.end())
@@ -63,6 +63,10 @@ ir::Program bind(const Request& request) {
 
   Scope& home = user.items.contains(def.name.text()) ? user_scope : library_scope;
   const std::vector<Tensor> results = instantiate({&def, &home}, invocation, evaluator, program);
+  std::move(evaluator.sizes).finish(program);
+  for (ir::TensorId id = 0; id < std::ssize(invocation.inputs); ++id) {
+    if (program.tensors[id].type.is_dynamic()) conform(program, id, request.tensors.at(program.tensors[id].name));
+  }
   for (std::size_t place = 0; place < results.size(); ++place) {
     const ir::TensorId id = program.outputs.emplace_back(std::get<ir::TensorId>(results[place].contents));
     program.tensors[id].role = ir::Role::output;

@@ -29,17 +29,11 @@ const BinaryOperator& binary_operator(const Span& symbol) {
   return *std::ranges::find(kBinaryOperators, symbol.text(), &BinaryOperator::symbol);
 }
 
-/// The reductions that can be computed among constants, by an operator that combines two terms.
-constexpr std::pair<ir::Reducer, Op> kCombiners[] = {{ir::Reducer::sum, Op::add},
-                                                     {ir::Reducer::prod, Op::multiply},
-                                                     {ir::Reducer::max, Op::max},
-                                                     {ir::Reducer::min, Op::min}};
-
 ir::Expr negation(const ir::Expr& condition) { return ir::apply(Op::bit_not, {condition}); }
 
 /// A constant in a type that constants fold in becomes static.
 Number settle(Number number, const Span& span) {
-  if (!number.expr.as<ir::Constant>()) {
+  if (!number.expr.as<ir::Constant>() && !is_uniform(number.expr)) {
     fail(span, "{} must be known when the program is compiled\nonly sizes and parameters can be used here",
          quote(span));
   }
@@ -66,7 +60,9 @@ const Number& require_number(const Value& value, const Span& span) {
 }
 
 ir::Expr Domain::is_inhabited() const {
-  return ir::boolean(std::ranges::all_of(variables, [](const ir::Variable& index) { return index.extent() > 0; }));
+  std::vector<ir::Expr> tests;
+  for (const ir::Variable& index : variables) tests.push_back(ir::test(ir::Condition::less(0, index.size())));
+  return ir::conjunction(tests);
 }
 
 void Evaluator::spend(std::size_t nodes, const Span& span) {
@@ -224,7 +220,7 @@ Number Evaluator::compare(const syntax::Chain& chain, const Span& span, Scope& s
 
 Value Evaluator::evaluate(const syntax::Conditional& choice, const Span& span, Scope& scope) {
   const Number test = condition(*choice.condition, scope);
-  if (test.is_static) return evaluate(test.is(true) ? *choice.if_true : *choice.if_false, scope);
+  if (test.is_known()) return evaluate(test.is(true) ? *choice.if_true : *choice.if_false, scope);
   const Arguments sides = {{{}, choice.if_true->span, guarded(*choice.if_true, scope, test.expr)},
                            {{}, choice.if_false->span, guarded(*choice.if_false, scope, negation(test.expr))}};
   return broadcast(sides, span, [&](const Pack& numbers) { return arithmetic.select(test, numbers[0], numbers[1]); });
@@ -251,9 +247,9 @@ Value Evaluator::evaluate(const syntax::Reduction& reduction, const Span& span, 
 /// Computes a reduction term by term, which lets `prod(d: S[d])` be a size.
 Number Evaluator::unroll(const Number& reduction, const Span& span) {
   const auto* reduce = reduction.expr.as<ir::Reduce>();
-  if (!reduce || reduce->variables.size() != 1) return reduction;
-  const auto* combiner = std::ranges::find(kCombiners, reduce->reducer, &std::pair<ir::Reducer, Op>::first);
-  if (combiner == std::end(kCombiners)) return reduction;
+  if (!reduce || reduce->variables.size() != 1 || reduce->variables[0].is_dynamic()) return reduction;
+  const std::optional<Op> combiner = ir::combiner_of(reduce->reducer);
+  if (!combiner) return reduction;
 
   const ir::Variable& index = reduce->variables[0];
   spend(index.extent(), span);
@@ -261,7 +257,7 @@ Number Evaluator::unroll(const Number& reduction, const Span& span) {
   const ir::Expr term = ir::apply(Op::select, {reduce->condition, reduce->term, identity});
   Number result{identity};
   for (int64_t value = 0; value < index.extent(); ++value) {
-    result = arithmetic.apply(combiner->second, {result, {ir::substitute(term, {{index, value}})}}, span);
+    result = arithmetic.apply(*combiner, {result, {ir::substitute(term, {{index, value}})}}, span);
   }
   return result;
 }

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "compiler/language/arithmetic.h"
+#include "compiler/language/sizes.h"
 #include "compiler/language/value.h"
 
 namespace kiln::language {
@@ -37,9 +38,11 @@ struct Domain {
 class Evaluator {
  public:
   /// A function's stated derivatives are marked in the IR up to the order `derivative_orders`.
-  explicit Evaluator(int derivative_orders) : derivative_orders_(derivative_orders) {}
+  explicit Evaluator(int derivative_orders, Dynamic dynamic = {})
+      : sizes(std::move(dynamic)), derivative_orders_(derivative_orders) {}
 
   Arithmetic arithmetic;
+  Sizes sizes;
 
   Scope& new_scope(Scope scope) { return scopes_.emplace_back(std::move(scope)); }
 
@@ -49,7 +52,7 @@ class Evaluator {
   Number number(const syntax::Node& node, Scope& scope, const ir::Expr& guard);
   /// Evaluates a boolean. A pack must hold in every element.
   Number condition(const syntax::Node& node, Scope& scope);
-  /// Evaluates what must be known when compiling: a constant, a pack of them, or a function.
+  /// Evaluates what must come from sizes and parameters alone: a number, a pack of them, or a function.
   Value constant(const syntax::Node& node, Scope& scope);
 
   // names.cpp

@@ -3,11 +3,21 @@
 #include <algorithm>
 
 #include "compiler/language/limits.h"
-#include "plan/tensor_type.h"
+#include "kiln/tensor_type.hpp"
 
 namespace kiln::language {
 
-int64_t require_size(const Number& number, const syntax::Node& node, const Scope& scope, const Evaluator& evaluator) {
+ir::Index require_size(const Number& number, const syntax::Node& node, const Scope& scope, Evaluator& evaluator) {
+  if (const auto* dynamic = number.expr.as<ir::IndexValue>()) {
+    evaluator.sizes.require(ir::test(ir::Condition::non_negative(dynamic->index)), node.span,
+                            fmt::format("the size {} cannot be negative", to_string(dynamic->index)));
+    return dynamic->index;
+  }
+  if (!number.expr.as<ir::Constant>()) {
+    fail(node.span,
+         "{} cannot follow run-time sizes\nin a shape they may be added, multiplied, and divided by constants",
+         quote(node.span));
+  }
   const std::optional<int64_t> size = number.as_integer();
   if (size && *size >= 0 && *size <= kMaxBytes) return *size;
   const char* fault = !is_integer(number.type()) ? "must be an integer"
@@ -164,7 +174,7 @@ std::optional<bool> IndexInference::static_truth(const syntax::Node& node) {
   }
   if (!is_static(node)) return std::nullopt;
   const Number truth = evaluator_.condition(node, scope_);
-  return truth.is_static ? std::optional(truth.is(true)) : std::nullopt;
+  return truth.is_known() ? std::optional(truth.is(true)) : std::nullopt;
 }
 
 /// Gives a length to the one set of packs in a use that has none, if there is just one.
@@ -213,7 +223,7 @@ std::size_t IndexInference::rank() const {
   return count;
 }
 
-int64_t IndexInference::subscripted_extent(const syntax::Index& index, std::size_t element) const {
+ir::Index IndexInference::subscripted_extent(const syntax::Index& index, std::size_t element) const {
   const Use* first = nullptr;
   std::size_t first_dimension = 0;
   for (const Use& use : uses_) {
@@ -221,12 +231,15 @@ int64_t IndexInference::subscripted_extent(const syntax::Index& index, std::size
     for (const Item& item : use.items) {
       if (!width(item.length) || dimension >= use.shape.size()) break;
       if (item.alone == &index && !first) std::tie(first, first_dimension) = std::pair(&use, dimension);
-      if (item.alone == &index && use.shape[dimension] != first->shape[first_dimension]) {
+      if (item.alone == &index &&
+          !agree(use.shape[dimension], first->shape[first_dimension], use.subject, evaluator_.sizes)) {
+        const int64_t one = first->shape[first_dimension].constant();
+        const int64_t other = use.shape[dimension].constant();
         fail(use.subject,
              "{0} subscripts dimension {1} of {2}, of size {3}, and dimension {4} of {5}, of size {6}\n"
              "the two must agree, unless its extent is written: {0} < {7}",
-             index.name.text(), first_dimension, quote(first->subject), first->shape[first_dimension], dimension,
-             quote(use.subject), use.shape[dimension], std::min(first->shape[first_dimension], use.shape[dimension]));
+             index.name.text(), first_dimension, quote(first->subject), one, dimension, quote(use.subject), other,
+             std::min(one, other));
       }
       dimension += *width(item.length);
     }
@@ -236,7 +249,8 @@ int64_t IndexInference::subscripted_extent(const syntax::Index& index, std::size
        index.name.text(), index.is_pack ? "..." : "");
 }
 
-int64_t IndexInference::extent(const syntax::Index& index, std::size_t element, std::optional<int64_t> declared) {
+ir::Index IndexInference::extent(const syntax::Index& index, std::size_t element,
+                                 const std::optional<ir::Index>& declared) {
   if (!index.extent) return declared ? *declared : subscripted_extent(index, element);
   const Span& span = index.extent->span;
   const Value value = evaluator_.constant(*index.extent, scope_);
@@ -249,16 +263,17 @@ int64_t IndexInference::extent(const syntax::Index& index, std::size_t element, 
   return require_size(pack ? (*pack)[element] : require_number(value, span), *index.extent, scope_, evaluator_);
 }
 
-Domain IndexInference::open(const std::vector<std::optional<int64_t>>& declared) {
+Domain IndexInference::open(const std::vector<std::optional<ir::Index>>& declared) {
   Domain domain{evaluator_.new_scope({.parent = &scope_})};
   for (std::size_t place = 0; place < indices_.size(); ++place) {
     const syntax::Index& index = indices_[place];
     Pack elements;
     for (std::size_t element = 0; element < *width(locals_[place].length); ++element) {
-      const int64_t size = extent(index, element, declared.empty() ? std::nullopt : declared[domain.variables.size()]);
+      const ir::Index size =
+          extent(index, element, declared.empty() ? std::nullopt : declared[domain.variables.size()]);
       const std::string name = index.is_pack ? fmt::format("{}{}", index.name.text(), element) : quote(index.name);
       const ir::Variable& variable = domain.variables.emplace_back(name, size);
-      elements.push_back({ir::index_value(size > 0 ? ir::Index(variable) : 0)});
+      elements.push_back({ir::index_value(size != 0 ? ir::Index(variable) : 0)});
     }
     domain.scope.declare(index.name, {index.is_pack ? Value(elements) : Value(elements[0])});
   }

@@ -19,7 +19,7 @@ class IndexInference {
 
   std::size_t rank() const;
   /// Makes the indices' variables. `declared` is empty, or has for each the size that an output's declaration gives.
-  Domain open(const std::vector<std::optional<int64_t>>& declared = {});
+  Domain open(const std::vector<std::optional<ir::Index>>& declared = {});
 
  private:
   /// A pack's length, as a place in `lengths_`. A scalar has none.
@@ -63,8 +63,8 @@ class IndexInference {
 
   bool solve(const Use& use);
   void solve();
-  int64_t extent(const syntax::Index& index, std::size_t element, std::optional<int64_t> declared);
-  int64_t subscripted_extent(const syntax::Index& index, std::size_t element) const;
+  ir::Index extent(const syntax::Index& index, std::size_t element, const std::optional<ir::Index>& declared);
+  ir::Index subscripted_extent(const syntax::Index& index, std::size_t element) const;
 
   Evaluator& evaluator_;
   Scope& scope_;
@@ -74,7 +74,7 @@ class IndexInference {
   std::vector<Use> uses_;
 };
 
-/// The value of a constant as the size of a dimension. Refuses what is negative or no integer.
-int64_t require_size(const Number& number, const syntax::Node& node, const Scope& scope, const Evaluator& evaluator);
+/// A static number as the size of a dimension. Refuses what is negative or no integer.
+ir::Index require_size(const Number& number, const syntax::Node& node, const Scope& scope, Evaluator& evaluator);
 
 }  // namespace kiln::language

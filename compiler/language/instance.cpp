@@ -21,14 +21,8 @@ const Declaration* find_named(const std::vector<Declaration>& declarations, std:
 
 std::vector<ir::Variable> indices_over(const Shape& shape) {
   std::vector<ir::Variable> indices;
-  for (const int64_t size : shape) indices.emplace_back(fmt::format("i{}", indices.size()), size);
+  for (const ir::Index& size : shape) indices.emplace_back(fmt::format("i{}", indices.size()), size);
   return indices;
-}
-
-Shape shape_under(const std::vector<ir::Variable>& indices) {
-  Shape shape;
-  for (const ir::Variable& index : indices) shape.push_back(index.extent());
-  return shape;
 }
 
 /// Any name may be a type variable, so `y: uint8[N]` would otherwise take whatever type its statement has.
@@ -43,18 +37,6 @@ void refuse_foreign_type(const Span& name) {
   if (is_in(kWords, text) || (is_in(kKinds, text.substr(0, digits)) && is_in(kWidths, text.substr(digits)))) {
     fail(name, "{} is not a type; the types are {}\nfor any type, write a name such as T", name.text(),
          fmt::join(kDTypeNames, ", "));
-  }
-}
-
-/// Runs `action`. A refusal from a layer that knows no source is shown at `span`.
-template <class Action>
-void locate_errors(const Span& span, Action action) {
-  try {
-    action();
-  } catch (const SourceError&) {
-    throw;
-  } catch (const UserError& error) {
-    fail(span, "{}", error.what());
   }
 }
 
@@ -93,6 +75,19 @@ class Instance {
   }
 
  private:
+  /// Runs `action`. A refusal from a layer that knows no source is shown at `span`.
+  template <class Action>
+  void locate_errors(const Span& span, Action action) const {
+    try {
+      action();
+    } catch (const SourceError&) {
+      throw;
+    } catch (const UserError& error) {
+      if (evaluator_.sizes.any_dynamic() && dynamic_cast<const ir::IndexOverflow*>(&error)) throw;
+      fail(span, "{}", error.what());
+    }
+  }
+
   std::optional<Value>& slot(const Span& name) { return scope_.slots.at(name.text()).value; }
   DeclaredShape shape_of(const syntax::TensorDeclaration& tensor) { return {def_, tensor, scope_, evaluator_}; }
 
@@ -180,12 +175,14 @@ class Instance {
     for (const bool several_packs : {false, true}) {
       for (const syntax::TensorDeclaration& input : def_.inputs) {
         DeclaredShape shape = shape_of(input);
-        if (argument(input) && shape.has_several_packs() == several_packs) shape.take(*argument(input)->shape);
+        if (argument(input) && shape.has_several_packs() == several_packs)
+          shape.take(*argument(input)->shape, invocation_.is_outermost);
       }
     }
     for (const syntax::TensorDeclaration& output : def_.outputs) {
       const auto given = invocation_.outputs.find(output.name.text());
-      if (given != invocation_.outputs.end() && given->second.shape) shape_of(output).take(*given->second.shape);
+      if (given == invocation_.outputs.end() || !given->second.shape) continue;
+      shape_of(output).take({given->second.shape->begin(), given->second.shape->end()}, invocation_.is_outermost);
     }
   }
 
@@ -193,18 +190,19 @@ class Instance {
   void check_requirements() {
     std::exception_ptr first_error;
     for (const syntax::Require& requirement : def_.requirements) {
+      ir::Expr holds = ir::boolean(true);
       try {
         const Override checked(evaluator_.arithmetic.checked, true);
-        if (evaluator_.condition(*requirement.condition, scope_).expr == ir::boolean(true)) continue;
+        holds = evaluator_.condition(*requirement.condition, scope_).expr;
       } catch (const SourceError&) {
         if (!first_error) first_error = std::current_exception();
-        continue;
       }
+      if (holds == ir::boolean(true)) continue;
       const Span& span = requirement.condition->span;
-      fail(span, "{}{}",
-           requirement.message ? quote(*requirement.message)
-                               : fmt::format("{} requires {}", def_.name.text(), quote(span)),
-           evaluator_.explain(*requirement.condition, scope_));
+      const std::string message = requirement.message ? quote(*requirement.message)
+                                                      : fmt::format("{} requires {}", def_.name.text(), quote(span));
+      if (!is_uniform(holds)) fail(span, "{}{}", message, evaluator_.explain(*requirement.condition, scope_));
+      evaluator_.sizes.require(holds, span, message);
     }
     if (first_error) std::rethrow_exception(first_error);
   }
@@ -212,8 +210,14 @@ class Instance {
   Tensor receive(const syntax::TensorDeclaration& input) {
     const Tensor* given = argument(input);
     if (!given) return absent(input);
-    shape_of(input).check(*given->shape);
-    Tensor tensor = converted(*given, *type_of(input), input.name);
+    Tensor tensor = *given;
+    if (invocation_.is_outermost && evaluator_.sizes.any_dynamic()) {
+      tensor.shape = shape_of(input).generalize(*given->shape);
+      check_shape(input.name.text(), tensor.type, *tensor.shape);
+      program_.tensors[std::get<ir::TensorId>(tensor.contents)].type = ir::SizedType::dense(tensor.type, *tensor.shape);
+    }
+    shape_of(input).check(*tensor.shape);
+    tensor = converted(tensor, *type_of(input), input.name);
     tensor.computed_type.reset();
     return tensor;
   }
@@ -226,7 +230,7 @@ class Instance {
       const std::optional<std::size_t> rank = declared.rank();
       if (!rank) return tensor;
       Shape shape;
-      for (const std::optional<int64_t> size : declared.sizes(*rank)) {
+      for (const std::optional<ir::Index>& size : declared.sizes(*rank)) {
         if (!size) return tensor;
         shape.push_back(*size);
       }
@@ -237,7 +241,7 @@ class Instance {
   }
 
   Tensor add(const Span& name, const std::vector<ir::Variable>& indices, const ir::Expr& value) {
-    const Shape shape = shape_under(indices);
+    const Shape shape = sizes_of(indices);
     check_shape(name.text(), value.type(), shape);
     ir::define(program_, std::string(name.text()), indices, value);
     return {.contents = static_cast<ir::TensorId>(program_.tensors.size() - 1), .type = value.type(), .shape = shape};
@@ -269,7 +273,7 @@ class Instance {
 
     const DType computed = evaluator_.arithmetic.type_alone(value);
     if (output) {
-      const DType type = settle_output(*output, shape_under(domain.variables), computed);
+      const DType type = settle_output(*output, sizes_of(domain.variables), computed);
       slot(name) = add(name, domain.variables, ir::convert(type, value.expr));
       return;
     }

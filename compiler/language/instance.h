@@ -16,6 +16,7 @@ struct Invocation {
   std::map<std::string_view, Value> parameters;
   /// Types and shapes of outputs, for the names in their declarations that nothing else defines.
   std::map<std::string_view, TensorSpec> outputs;
+  bool is_outermost = false;  ///< Whether the tensors are the caller's.
 };
 
 /// Appends the tensors of one call of a `def` to `program`, all as intermediates, and gives its outputs in order.

@@ -17,6 +17,7 @@ using Real = long double;
 static_assert(std::numeric_limits<Real>::digits >= 64);
 
 constexpr Real kInfinity = std::numeric_limits<Real>::infinity();
+constexpr Range kNatural = {0, kInfinity};
 constexpr Range kNothing = {kInfinity, -kInfinity};
 /// How many cases one proof may split into, through `or`, `!=` and `if`.
 constexpr int kMaxCases = 512;
@@ -176,6 +177,39 @@ class Case {
                 given(split.second, split.holds).prove(value, wanted));
   }
 
+  bool is_at_most(const Expr& value, const ir::Index& limit) {
+    const auto bounds = [&](const Expr& part) { return is_at_most(part, limit); };
+    const auto bounds_value = [&](const Order& order) {
+      return order.lesser == without_widening(value) && is_at_most(order.greater, limit + (order.strict ? 1 : 0));
+    };
+    if (const auto index = ir::as_index(value))
+      return prove(ir::index_value(limit - *index), kNatural).within(kNatural);
+    if (--budget_ < 0) return false;
+    if (range(value).high <= range(ir::index_value(limit)).low || std::ranges::any_of(orders_, bounds_value))
+      return true;
+    if (const auto* reduce = value.as<ir::Reduce>()) {
+      return reduce->position != 0 && bounds(ir::index_value(greatest(reduce->position)));
+    }
+    const auto* apply = value.as<ir::Apply>();
+    if (!apply) return false;
+    const std::vector<Expr>& operands = apply->operands;
+    switch (apply->op) {
+      case Op::min:
+        return std::ranges::any_of(operands, bounds);
+      case Op::max:
+        return std::ranges::all_of(operands, bounds);
+      case Op::select:
+        return given(operands[0], true).is_at_most(operands[1], limit) &&
+               given(operands[0], false).is_at_most(operands[2], limit);
+      case Op::remainder:
+        return range(operands[1]).low > 0 && is_at_most(operands[1], limit + 1);
+      case Op::cast:
+        return is_integer(operands[0].type()) && range(operands[0]).within(whole(value.type())) && bounds(operands[0]);
+      default:
+        return false;
+    }
+  }
+
  private:
   /// At least one of two conditions has the truth `holds`.
   struct Alternative {
@@ -270,8 +304,9 @@ class Case {
   }
 
   Range reduce_range(const ir::Reduce& reduce, DType type) {
-    const bool has_terms = reduce.condition == ir::boolean(true) &&
-                           std::ranges::all_of(reduce.variables, [](auto& variable) { return variable.extent() > 0; });
+    const bool has_terms =
+        reduce.condition == ir::boolean(true) &&
+        std::ranges::all_of(reduce.variables, [&](auto& each) { return facts_.range(each.size()).low > 0; });
     if (reduce.reducer == ir::Reducer::argmax || reduce.reducer == ir::Reducer::argmin) {
       return {has_terms ? 0.0L : -1.0L, static_cast<Real>(reduce.position.range().high)};
     }
@@ -279,9 +314,12 @@ class Case {
       return has_terms ? range(reduce.term) : whole(type);
     }
     if (reduce.reducer != ir::Reducer::sum || is_real(type)) return whole(type);
-    Real count = 1;
-    for (const ir::Variable& variable : reduce.variables) count *= variable.extent();
-    const Range total = corners({has_terms ? count : 0, count}, hull(range(reduce.term), {0, 0}), std::multiplies());
+    Range count = {has_terms ? 1.0L : 0.0L, 1};
+    for (const ir::Variable& variable : reduce.variables) {
+      count.low *= variable.is_dynamic() ? 1 : variable.extent();
+      count.high *= variable.size().range().high;
+    }
+    const Range total = corners(count, hull(range(reduce.term), {0, 0}), std::multiplies());
     return total.within(whole(type)) ? total : whole(type);
   }
 
@@ -301,6 +339,13 @@ Range range_of(const Expr& value, std::span<const Expr> guards, const Range& wan
   if (const Range unguarded = Case(place).prove(value, wanted); unguarded.within(wanted)) return unguarded;
   for (const Expr& guard : guards) place.assume(guard);
   return place.prove(value, wanted);
+}
+
+bool is_at_most(const Expr& value, const ir::Index& limit, std::span<const Expr> guards) {
+  int budget = kMaxCases;
+  Case place(budget);
+  for (const Expr& guard : guards) place.assume(guard);
+  return place.is_at_most(value, limit);
 }
 
 }  // namespace kiln::language

@@ -20,4 +20,7 @@ struct Range {
 /// It works only as hard as it must to come within `wanted`.
 Range range_of(const ir::Expr& value, std::span<const ir::Expr> guards, const Range& wanted);
 
+/// Whether an integer is shown to be at most `limit`, which may depend on run-time sizes, wherever `guards` hold.
+bool is_at_most(const ir::Expr& value, const ir::Index& limit, std::span<const ir::Expr> guards);
+
 }  // namespace kiln::language

@@ -91,36 +91,49 @@ std::optional<std::size_t> DeclaredShape::length_met(std::string_view name) {
 
 bool DeclaredShape::has_several_packs() const { return std::ranges::count_if(parts(), &Part::spliced) > 1; }
 
-void DeclaredShape::take(const Shape& actual) {
+void DeclaredShape::take(const Shape& actual, bool is_callers) {
   std::vector<Part> all = parts();
   for (Part& part : all) {
     if (!part.spliced || !has_several_packs()) continue;
     evaluate(part);
     if (is_open(*part.node)) part.width = length_met(part.node->span.text());
   }
-  spread(all, actual.size(), fmt::format("its shape is [{}]", fmt::join(actual, ", ")));
+  spread(all, actual.size(), "its shape is " + spell(actual));
   auto size = actual.begin();
   for (const Part& part : all) {
     Pack sizes;
-    while (sizes.size() < *part.width) sizes.push_back(static_integer(*size++));
+    for (std::size_t element = 0; element < *part.width; ++element, ++size) {
+      const auto place = part.spliced ? std::optional(element) : std::nullopt;
+      const bool is_new = is_callers && is_open(*part.node);
+      sizes.push_back(
+          static_integer(is_new ? evaluator_.sizes.take(part.node->span.text(), place, size->constant()) : *size));
+    }
     if (is_open(*part.node)) scope_.declare(part.node->span, {part.spliced ? Value(sizes) : Value(sizes[0])});
   }
 }
 
 void DeclaredShape::check(const Shape& actual) {
-  const std::string found = fmt::format("its shape is [{}]", fmt::join(actual, ", "));
+  const std::string found = "its shape is " + spell(actual);
   std::vector<Part> all = parts();
   for (Part& part : all) evaluate(part);
   spread(all, actual.size(), found);
-  const std::vector<std::optional<int64_t>> expected = sizes(actual.size());
+  const std::vector<std::optional<ir::Index>> expected = sizes(actual.size());
   std::size_t dimension = 0;
   for (const Part& part : all) {
     for (const std::size_t end = dimension + *part.width; dimension < end; ++dimension) {
-      if (expected[dimension].value_or(actual[dimension]) == actual[dimension]) continue;
+      if (!expected[dimension] || agree(*expected[dimension], actual[dimension], part.node->span, evaluator_.sizes))
+        continue;
       fail(part.node->span, "dimension {} of {} must have size {}, but {}{}", dimension, declaration_.name.text(),
-           *expected[dimension], found, evaluator_.explain(*part.node, scope_));
+           to_string(*expected[dimension]), found, evaluator_.explain(*part.node, scope_));
     }
   }
+}
+
+Shape DeclaredShape::generalize(const Shape& typical) {
+  Shape shape;
+  for (const std::optional<ir::Index>& size : sizes(typical.size()))
+    shape.push_back(size.value_or(typical[shape.size()]));
+  return shape;
 }
 
 std::optional<std::size_t> DeclaredShape::rank() {
@@ -133,15 +146,15 @@ std::optional<std::size_t> DeclaredShape::rank() {
   return count;
 }
 
-std::vector<std::optional<int64_t>> DeclaredShape::sizes(std::size_t rank) {
+std::vector<std::optional<ir::Index>> DeclaredShape::sizes(std::size_t rank) {
   std::vector<Part> all = parts();
   for (Part& part : all) evaluate(part);
   spread(all, rank, fmt::format("it is defined with {} indices", rank));
-  std::vector<std::optional<int64_t>> result;
+  std::vector<std::optional<ir::Index>> result;
   for (const Part& part : all) {
     const Pack* pack = part.value ? std::get_if<Pack>(&*part.value) : nullptr;
     for (std::size_t element = 0; element < *part.width; ++element) {
-      std::optional<int64_t>& size = result.emplace_back();
+      std::optional<ir::Index>& size = result.emplace_back();
       if (!part.value) continue;
       size = require_size(pack ? (*pack)[element] : std::get<Number>(*part.value), *part.node, scope_, evaluator_);
     }

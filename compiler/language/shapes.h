@@ -17,15 +17,17 @@ class DeclaredShape {
 
   /// Whether it has several packs, so that other tensors or lists must first fix the lengths of all but one.
   bool has_several_packs() const;
-  /// Defines the open names from an actual shape.
-  void take(const Shape& actual);
+  /// Defines the open names from an actual shape. If that is a caller's, some may become run-time sizes.
+  void take(const Shape& actual, bool is_callers = false);
   /// Refuses an actual shape that differs from it.
   void check(const Shape& actual);
+  /// The shape of a caller's tensor that is typically `typical`, at any run-time sizes.
+  Shape generalize(const Shape& typical);
 
   /// Nothing if it holds an open pack, or a scalar that is spliced: that fills whatever rank there is.
   std::optional<std::size_t> rank();
   /// Its sizes at a rank. An open name gives none.
-  std::vector<std::optional<int64_t>> sizes(std::size_t rank);
+  std::vector<std::optional<ir::Index>> sizes(std::size_t rank);
 
  private:
   struct Part {

@@ -14,22 +14,60 @@ using Op = ir::Operator;
 struct Position {
   const Number& number;
   const Span& written;
-  int64_t size;
+  ir::Index size;
   std::string dimension;
 };
 
 std::string advice(const Position& position) {
   const std::string written = quote(position.written);
+  const std::string last = to_string(position.size - 1);
   if (position.size == 0) return "there is nothing to read: guard the access with `if` or `where`";
-  const std::string repeat_edge = fmt::format("to repeat the edge: clamp({}, 0, {})", written, position.size - 1);
-  if (position.number.is_static) return fmt::format("subscripts run from 0 to {}", position.size - 1);
+  const std::string repeat_edge = fmt::format("to repeat the edge: clamp({}, 0, {})", written, last);
+  if (position.number.is_static) return fmt::format("subscripts run from 0 to {}", last);
   return fmt::format("to skip what is outside, use `where` or `if` with the condition 0 <= {} < {}\n{}", written,
-                     position.size, repeat_edge);
+                     to_string(position.size), repeat_edge);
+}
+
+/// A proof with run-time sizes, of an access that is in range at the typical ones. What it cannot show for all sizes it
+/// leaves for a launch to check.
+ir::Interval prove_for_sizes(const Position& position, std::vector<ir::Expr> guards, const syntax::Subscript& subscript,
+                             const Span& span, Sizes& sizes) {
+  const ir::Expr value = ir::cast(DType::i64, position.number.expr);
+  const Range inside{0, static_cast<long double>(position.size.range().high - 1)};
+  const auto range = [&] { return range_of(position.number.expr, sizes.with_requirements(guards), inside); };
+  const auto is_inside = [&] {
+    return range().low >= 0 && is_at_most(position.number.expr, position.size - 1, sizes.with_requirements(guards));
+  };
+  if (range().empty()) return {0, -1};
+  const std::string subject = quote(subscript.subject->span);
+  const auto assume = [&](const ir::Index& slack) {
+    const ir::Expr test = ir::test(ir::Condition::non_negative(slack));
+    const auto* condition = test.as<ir::Test>();
+    sizes.require(test, span,
+                  fmt::format("{} stays inside {} only if {}", quote(span), subject,
+                              condition ? to_string(condition->condition) : "it is never read"),
+                  guards);
+    guards.push_back(test);
+  };
+  if (const std::optional<ir::Index> index = ir::as_index(value)) {
+    for (const ir::Index& slack : {*index, position.size - 1 - *index}) {
+      if (!is_at_most(ir::index_value(-slack), 0, sizes.with_requirements(guards))) assume(least(slack));
+    }
+  } else if (!is_inside()) {
+    assume(position.size - 1);
+    if (!is_inside()) {
+      fail(span, "{} cannot be shown to stay inside {}{} at all run-time sizes\n{}", quote(position.written),
+           position.dimension, subject, advice(position));
+    }
+  }
+  const Range found = range();
+  return {static_cast<int64_t>(std::max(found.low, inside.low)),
+          static_cast<int64_t>(std::min(found.high, inside.high))};
 }
 
 /// Proves that a subscript is in range, and gives the values that it takes: none if the access is never reached.
-ir::Interval prove(const Position& position, std::span<const ir::Expr> guards, const syntax::Subscript& subscript,
-                   const Span& span) {
+ir::Interval prove(const Position& position, const std::vector<ir::Expr>& guards, const syntax::Subscript& subscript,
+                   const Span& span, Sizes& sizes) {
   const Number& number = position.number;
   if (!is_integer(number.type())) {
     fail(position.written, "a subscript must be an integer, but {} is {}\n{}", quote(position.written),
@@ -37,7 +75,8 @@ ir::Interval prove(const Position& position, std::span<const ir::Expr> guards, c
          is_real(number.type()) ? "`//` divides integers, and i64(floor(x)) rounds a real number down"
                                 : "cast it with i64()");
   }
-  const Range inside{0, static_cast<long double>(position.size - 1)};
+  if (sizes.any_dynamic()) return prove_for_sizes(position, guards, subscript, span, sizes);
+  const Range inside{0, static_cast<long double>(position.size.constant() - 1)};
   const Range range = range_of(number.expr, guards, inside);
   if (range.empty()) return {0, -1};
   if (range.within(inside)) return {static_cast<int64_t>(range.low), static_cast<int64_t>(range.high)};
@@ -45,7 +84,7 @@ ir::Interval prove(const Position& position, std::span<const ir::Expr> guards, c
                                                     : fmt::format("runs from {:.0f} to {:.0f}", range.low, range.high);
   const std::string subject = quote(subscript.subject->span);
   fail(span, "{} is read outside its bounds\n{} {}, but {}{} has size {}\n{}", subject, quote(position.written), reach,
-       position.dimension, subject, position.size, advice(position));
+       position.dimension, subject, position.size.constant(), advice(position));
 }
 
 }  // namespace
@@ -88,8 +127,8 @@ Evaluator::Arguments Evaluator::expand_subscripts(const syntax::Subscript& subsc
     result.insert(result.begin() + *filler, rank - result.size(), repeated);
   }
   if (result.size() != rank) {
-    fail(span, "{} has the shape [{}], so it takes {} subscripts, not {}", quote(subscript.subject->span),
-         fmt::join(*tensor.shape, ", "), rank, result.size());
+    fail(span, "{} has the shape {}, so it takes {} subscripts, not {}", quote(subscript.subject->span),
+         spell(*tensor.shape), rank, result.size());
   }
   return result;
 }
@@ -105,7 +144,7 @@ Number Evaluator::read(const Tensor& tensor, const syntax::Subscript& subscript,
   for (std::size_t d = 0; d < positions.size(); ++d) {
     const Number& number = std::get<Number>(positions[d].value);
     const Position position{number, positions[d].span, (*tensor.shape)[d], fmt::format("dimension {} of ", d)};
-    const ir::Interval range = prove(position, guards_, subscript, span);
+    const ir::Interval range = prove(position, guards_, subscript, span, sizes);
     if (range.empty()) return unreachable;
     const ir::Expr value = ir::cast(DType::i64, number.expr);
     if (const std::optional<ir::Index> index = ir::as_index(value)) {
@@ -126,8 +165,8 @@ Number Evaluator::read(const Tensor& tensor, const syntax::Subscript& subscript,
 /// An element of a list. A position that is not constant chooses by a balanced tree of selections.
 Number Evaluator::pick(const Pack& pack, const Number& position, const syntax::Subscript& subscript, const Span& span) {
   const ir::Interval range =
-      prove({position, subscript.items[0]->span, std::ssize(pack), ""}, guards_, subscript, span);
-  if (position.is_static && !range.empty()) return pack[range.low];
+      prove({position, subscript.items[0]->span, std::ssize(pack), ""}, guards_, subscript, span, sizes);
+  if (position.is_known() && !range.empty()) return pack[range.low];
   DType type = arithmetic.common_type(pack);
   if (is_real(type) && !arithmetic.checked && std::ranges::all_of(pack, &Number::is_static))
     type = arithmetic.default_real;

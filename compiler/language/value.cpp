@@ -26,7 +26,7 @@ std::optional<int64_t> Number::as_integer() const {
 
 bool Number::is(bool truth) const { return is_static && expr == ir::boolean(truth); }
 
-Number static_integer(int64_t value) { return {ir::constant(DType::i64, value), true}; }
+Number static_integer(const ir::Index& value) { return {ir::index_value(value), true}; }
 Number static_real(double value) { return {ir::constant(DType::f64, value), true}; }
 Number static_boolean(bool value) { return {ir::boolean(value), true}; }
 
@@ -55,6 +55,12 @@ std::optional<std::string> spell(const Value& value) {
     elements.push_back(std::move(*text));
   }
   return fmt::format("[{}]", fmt::join(elements, ", "));
+}
+
+std::string spell(const Shape& shape) {
+  std::vector<std::string> sizes;
+  for (const ir::Index& size : shape) sizes.push_back(to_string(size));
+  return fmt::format("[{}]", fmt::join(sizes, ", "));
 }
 
 void Scope::declare(const Span& name, Slot slot) {

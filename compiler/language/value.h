@@ -15,21 +15,22 @@ namespace kiln::language {
 /// A scalar, booleans included.
 struct Number {
   ir::Expr expr;
-  /// Whether it comes from literals, sizes and parameters alone. It is then a constant, held as `i64`, `f64` or
-  /// `boolean`, and takes the type that it meets.
+  /// Whether it comes from literals, sizes and parameters alone. It is then held as `i64`, `f64` or `boolean`, and
+  /// takes the type that it meets. It is a constant, unless it depends on run-time sizes.
   bool is_static = false;
 
   DType type() const { return expr.type(); }
+  bool is_known() const { return is_static && expr.as<ir::Constant>(); }
   std::optional<int64_t> as_integer() const;  ///< Its value, if it is an integer constant.
   bool is(bool truth) const;                  ///< Whether it is that boolean, statically.
 };
 
-Number static_integer(int64_t value);
+Number static_integer(const ir::Index& value);
 Number static_real(double value);
 Number static_boolean(bool value);
 
 using Pack = std::vector<Number>;
-using Shape = std::vector<int64_t>;
+using Shape = std::vector<ir::Index>;
 
 /// A tensor as a `def` sees it.
 struct Tensor {
@@ -72,6 +73,9 @@ using Value = std::variant<Number, Pack, Function, Tensor, Def>;
 std::string_view describe(const Value& value);
 /// A constant, or a pack of constants, as kiln source. Nothing for any other value.
 std::optional<std::string> spell(const Value& value);
+
+/// Such as `[8, N]`.
+std::string spell(const Shape& shape);
 
 /// What a name stands for.
 struct Slot {

@@ -28,7 +28,7 @@ std::optional<Anchor> own_anchor(TensorId id, const Tensor& tensor) {
 /// Of several, a tensor goes with the one that is dearest to store and read back.
 auto claim(const Anchor& anchor) {
   double terms = 1;
-  for (const int64_t extent : anchor.extents) terms *= static_cast<double>(extent);
+  for (const Index& extent : anchor.extents) terms *= static_cast<double>(typical(extent).constant());
   return std::tuple(anchor.exclusive, anchor.solitary, terms);
 }
 
@@ -62,10 +62,9 @@ std::vector<std::optional<Anchor>> find_anchors(const Program& program) {
   return anchors;
 }
 
-std::vector<int64_t> sorted_extents(const std::vector<Variable>& variables) {
-  std::vector<int64_t> extents(variables.size());
-  std::ranges::transform(variables, extents.begin(), &Variable::extent);
-  std::ranges::sort(extents);
+std::vector<Index> sorted_extents(const std::vector<Variable>& variables) {
+  std::vector<Index> extents = sizes_of(variables);
+  std::ranges::sort(extents, {}, [](const Index& extent) { return std::pair(extent.constant(), to_string(extent)); });
   return extents;
 }
 

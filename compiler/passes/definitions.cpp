@@ -10,14 +10,15 @@ using namespace ir;
 namespace {
 
 /// Whether the variables of `subscript` are the digits of a number that runs, up or down, from 0 to `size - 1`.
-bool counts_through(const Index& subscript, int64_t size) {
-  std::vector<Term> digits(subscript.terms().begin(), subscript.terms().end());
+bool counts_through(const Index& subscript, const Index& size) {
+  const Index varying = subscript - uniform_part(subscript);
+  std::vector<Term> digits(varying.terms().begin(), varying.terms().end());
   std::ranges::sort(digits, {}, [](const Term& term) { return std::abs(term.coefficient); });
-  int64_t weight = 1;
-  if (subscript.range() != Interval{0, size - 1}) return false;
+  Index weight = 1;
+  if (least(subscript) != 0 || greatest(subscript) != size - 1) return false;
   for (const auto& [atom, coefficient] : digits) {
     if (atom.kind() != Atom::Kind::variable || std::abs(coefficient) != weight) return false;
-    weight *= atom.variable().extent();
+    weight = weight * atom.variable().size();
   }
   return true;
 }
@@ -56,10 +57,10 @@ std::vector<Variable> variables_of(const std::vector<Index>& subscripts) {
   return access(0, DType::f32, subscripts).free_variables();
 }
 
-bool covers(const std::vector<Index>& subscripts, const TensorType& type) {
+bool covers(const std::vector<Index>& subscripts, const SizedType& type) {
   std::size_t terms = 0;
-  for (const Index& subscript : subscripts) terms += subscript.terms().size();
-  return std::ranges::equal(subscripts, type.shape, counts_through) && terms == variables_of(subscripts).size();
+  for (const Index& subscript : subscripts) terms += subscript.variables().size();
+  return std::ranges::equal(subscripts, type.sizes(), counts_through) && terms == variables_of(subscripts).size();
 }
 
 std::optional<std::vector<Index>> align(std::span<const Variable> indices, const Expr& theirs, const Expr& ours) {

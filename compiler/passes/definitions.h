@@ -34,7 +34,7 @@ bool uses_all(const ir::Expr& expr, std::span<const ir::Variable> variables);
 std::vector<ir::Variable> variables_of(const std::vector<ir::Index>& subscripts);
 
 /// Whether the subscripts reach each element exactly once as their variables run.
-bool covers(const std::vector<ir::Index>& subscripts, const TensorType& type);
+bool covers(const std::vector<ir::Index>& subscripts, const ir::SizedType& type);
 
 /// The values of `indices` for which the read `theirs` is the read `ours`, if its subscripts tell.
 std::optional<std::vector<ir::Index>> align(std::span<const ir::Variable> indices, const ir::Expr& theirs,

@@ -56,7 +56,7 @@ class Differentiator {
       if (!tensor.definition) continue;
       const auto is_active = [&](TensorId read) { return active_[read]; };
       active_[id] = is_real(tensor.type.dtype) && reads_any(tensor.definition->value, is_active);
-      tensor = {tensor.name, ir::Role::intermediate, TensorType::dense(tensor.type.dtype, tensor.type.shape),
+      tensor = {tensor.name, ir::Role::intermediate, ir::SizedType::dense(tensor.type.dtype, tensor.type.sizes()),
                 tensor.definition};
     }
     program_.name += "_grad";
@@ -114,7 +114,7 @@ class Differentiator {
       std::optional<Variable> model;
       if (!contributions_[id].empty()) model = access_of(contributions_[id][0].read).subscripts[d].as_variable();
       if (tensor.definition) model = tensor.definition->indices[d];
-      indices.emplace_back(model ? model->name() : fmt::format("j{}", d), tensor.type.shape[d]);
+      indices.emplace_back(model ? model->name() : fmt::format("j{}", d), tensor.type.size(d));
     }
     return indices;
   }
@@ -237,12 +237,13 @@ class Differentiator {
   /// How many of a reduction's terms meet a condition.
   static Expr count(const ir::Reduce& reduce, const Expr& condition) {
     std::vector<Variable> tested;
-    double repeats = 1;
+    Expr repeats = ir::constant(reduce.term.type(), 1.0);
     for (const Variable& variable : reduce.variables) {
       if (condition.uses(variable)) tested.push_back(variable);
-      if (!condition.uses(variable)) repeats *= static_cast<double>(variable.extent());
+      if (!condition.uses(variable))
+        repeats = ir::apply(Op::multiply, {repeats, ir::cast(repeats.type(), ir::index_value(variable.size()))});
     }
-    return ir::reduce(ir::Reducer::sum, tested, condition, ir::constant(reduce.term.type(), repeats));
+    return ir::reduce(ir::Reducer::sum, tested, condition, repeats);
   }
 
   ir::Program program_;

@@ -31,7 +31,7 @@ Variables without(Variables variables, const Variables& unwanted) {
 Draft::Draft(const Applicant& first) {
   std::vector<Index> subscripts;
   for (const Variable& index : first.tensor.definition->indices) {
-    const Variable own(index.name(), index.extent());
+    const Variable own = index.fresh();
     if (own.extent() > 1) group_.domain.push_back(own);
     subscripts.emplace_back(own);
   }
@@ -161,7 +161,7 @@ bool Draft::split_for(const std::vector<Expr>& reads) {
         if (atom.kind() != Atom::Kind::quotient && atom.kind() != Atom::Kind::remainder) continue;
         const std::optional<Variable> variable = atom.left().as_variable();
         const int64_t divisor = atom.right().constant();
-        if (!variable || !contains(splittable, *variable) || variable->extent() % divisor != 0) continue;
+        if (!variable || !contains(splittable, *variable) || variable->size() % divisor != 0) continue;
         split(*variable, divisor);
         return true;
       }
@@ -171,7 +171,7 @@ bool Draft::split_for(const std::vector<Expr>& reads) {
 }
 
 void Draft::split(const Variable& variable, int64_t divisor) {
-  const Variable high(variable.name() + "_high", variable.extent() / divisor);
+  const Variable high(variable.name() + "_high", variable.size() / divisor);
   const Variable low(variable.name() + "_low", divisor);
   const Substitution substitution = {{variable, high * divisor + low}};
   for (Store& each : group_.stores) {
@@ -185,7 +185,7 @@ void Draft::split(const Variable& variable, int64_t divisor) {
 /// Turns a group of reductions into one of rows, if it is not yet.
 void Draft::add_columns(const Variables& like) {
   if (!columns().empty()) return;
-  for (const Variable& variable : like) group_.domain.emplace_back(variable.name(), variable.extent());
+  for (const Variable& variable : like) group_.domain.push_back(variable.fresh());
 }
 
 bool Draft::adopt(const Applicant& sibling, const Tensor& reader, const Program& program) {

@@ -61,12 +61,10 @@ class Outliner {
   }
 
   static void shrink(Tensor& tensor) {
-    std::vector<int64_t> shape;
     for (Variable& index : tensor.definition->indices) {
       if (!tensor.definition->value.uses(index)) index = Variable(index.name(), std::min<int64_t>(index.extent(), 1));
-      shape.push_back(index.extent());
     }
-    tensor.type = TensorType::dense(tensor.type.dtype, std::move(shape));
+    tensor.type = SizedType::dense(tensor.type.dtype, sizes_of(tensor.definition->indices));
   }
 
   Expr take_apart(const Tensor& tensor) {
@@ -109,7 +107,7 @@ class Outliner {
   Expr outlined(const Expr& value, const std::string& owner, Reducer reducer) {
     const std::vector<Variable>& indices = value.free_variables();
     Tensor tensor{.name = names_.fresh(owner + "_" + std::string(name_of(reducer))),
-                  .type = {.dtype = value.type()},
+                  .type = SizedType({.dtype = value.type()}),
                   .definition = Definition{indices, value}};
     shrink(tensor);
     return access(append(std::move(tensor)), value.type(), {indices.begin(), indices.end()});
@@ -138,7 +136,7 @@ class Outliner {
       std::vector<Expr> unproved;
       for (std::size_t d = 0; d < read->subscripts.size(); ++d) {
         const Index& subscript = read->subscripts[d];
-        const int64_t size = result_.tensors[read->tensor].type.shape[d];
+        const Index size = result_.tensors[read->tensor].type.size(d);
         for (const Condition& bound : {Condition::non_negative(subscript), Condition::less(subscript, size)}) {
           if (facts.decide(bound) != true) unproved.push_back(test(bound));
         }

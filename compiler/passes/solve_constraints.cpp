@@ -27,6 +27,9 @@ struct Unknown {
   int64_t coefficient;
 };
 
+/// A dynamic variable counts with its limit, so that no sum is left to grow with a run-time size.
+int64_t most_values(const Variable& variable) { return variable.range().high + 1; }
+
 std::vector<Unknown> linear_unknowns(const Index& index, const std::vector<Variable>& variables) {
   std::vector<Unknown> unknowns;
   for (const Variable& variable : variables) {
@@ -53,7 +56,7 @@ int64_t period(const Unknown& unknown, int64_t modulus) { return modulus / std::
 
 /// How many times fewer values an unknown has once it satisfies a congruence.
 double thinning(const Unknown& unknown, int64_t modulus) {
-  const int64_t extent = unknown.variable.extent();
+  const int64_t extent = most_values(unknown.variable);
   return static_cast<double>(extent) / static_cast<double>(ceil_div(extent, period(unknown, modulus)));
 }
 
@@ -72,7 +75,7 @@ std::optional<Step> solve_congruence(const Index& equality, const std::vector<Va
   // The sign goes to the coefficient or to the rest, whichever makes the phase read `(o + 1) % 2`.
   const Index target = r.coefficient < 0 ? rest : -rest;
   const Index phase = target / common * modular_inverse(std::abs(r.coefficient) / common, step) % step;
-  const Variable t(r.variable.name(), ceil_div(r.variable.extent(), step));
+  const Variable t(r.variable.name(), divide_up(r.variable.size(), step));
   return Step{r.variable, phase + step * t, {t}, Condition::zero(target % common)};
 }
 
@@ -83,10 +86,10 @@ std::optional<Step> split_variable(const Index& equality, const std::vector<Vari
     const int64_t offset = atom.left().constant();
     const int64_t divisor = atom.right().constant();
     const std::optional<Variable> k = (atom.left() - offset).as_variable();
-    if (!k || std::ranges::count(variables, *k) == 0 || k->extent() <= divisor) continue;
-    const Variable high(k->name() + "_high", ceil_div(k->extent() + offset, divisor));
+    if (!k || std::ranges::count(variables, *k) == 0 || most_values(*k) <= divisor) continue;
+    const Variable high(k->name() + "_high", divide_up(k->size() + offset, divisor));
     const Variable low(k->name() + "_low", divisor);
-    if (high.extent() >= k->extent()) continue;
+    if (most_values(high) >= most_values(*k)) continue;
     return Step{*k, divisor * high + low - offset, {high, low}, Condition::zero(equality)};
   }
   return std::nullopt;
@@ -102,7 +105,7 @@ std::optional<Step> eliminate_variable(const Index& equality, const std::vector<
     const int64_t modulus = std::abs(chosen.coefficient);
     double by_phase = 1;
     for (const Unknown& other : unknowns) by_phase = std::max(by_phase, thinning(other, modulus));
-    return static_cast<double>(chosen.variable.extent()) * by_phase / (modulus > 1 ? kPhasePenalty : 1);
+    return static_cast<double>(most_values(chosen.variable)) * by_phase / (modulus > 1 ? kPhasePenalty : 1);
   };
   const Unknown i = std::ranges::max(unknowns, {}, saving);
   const Index rest = equality - i.variable * i.coefficient;
@@ -145,7 +148,7 @@ std::optional<Step> narrow_variable(const Index& equality, const std::vector<Var
     for (const int64_t sign : {1, -1}) {
       const Index centre = Index::sum(fixed) * (sign * ratio->denominator) / ratio->numerator;
       const Interval window = facts.range(w - centre);
-      if (window.empty() || checked::add(window.high, -window.low) >= w.extent() / 2) continue;
+      if (window.empty() || checked::add(window.high, -window.low) >= most_values(w) / 2) continue;
       const Variable t(w.name(), window.high - window.low + 1);
       return Step{w, centre + window.low + t, {t}, Condition::zero(equality)};
     }
@@ -158,7 +161,7 @@ Expr take_step(const Reduce& node, const Expr& equality, const Step& step) {
   // The range tests come first: a condition that reads data may rely on them.
   std::vector<Expr> conditions = {test(step.remainder.substitute(substitution)),
                                   test(Condition::non_negative(step.value)),
-                                  test(Condition::less(step.value, step.variable.extent()))};
+                                  test(Condition::less(step.value, step.variable.size()))};
   for (const Expr& condition : conjuncts(node.condition)) {
     if (condition != equality) conditions.push_back(substitute(condition, substitution));
   }

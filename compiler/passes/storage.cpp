@@ -60,11 +60,12 @@ std::vector<int> order_of(const Tensor& tensor, const Program& program) {
   return order;
 }
 
-bool same_places(const TensorType& a, const TensorType& b) {
-  for (std::size_t d = 0; d < a.shape.size() && a.shape == b.shape; ++d) {
-    if (a.shape[d] > 1 && a.strides[d] != b.strides[d]) return false;
+bool same_places(const SizedType& a, const SizedType& b) {
+  if (a.sizes() != b.sizes()) return false;
+  for (std::size_t d = 0; d < a.shape.size(); ++d) {
+    if (a.shape[d] > 1 && a.stride(d) != b.stride(d)) return false;
   }
-  return a.shape == b.shape && size_of(a.dtype) == size_of(b.dtype);
+  return size_of(a.dtype) == size_of(b.dtype);
 }
 
 /// Whether a group reads each element of `input` only for the element that `store` puts in its place, or for its row.
@@ -91,7 +92,7 @@ void stage(TensorId output, FusedProgram& fused, TensorNames& names) {
   staged.name = names.fresh(staged.name + "_staged");
   staged.role = Role::intermediate;
   staged.same_as.reset();
-  staged.type = TensorType::dense(staged.type.dtype, staged.type.shape, order_of(staged, fused.program));
+  staged.type = SizedType::dense(staged.type.dtype, staged.type.sizes(), order_of(staged, fused.program));
   const auto id = static_cast<TensorId>(fused.program.tensors.size());
   for (Group& group : fused.groups) {
     for (Store& store : group.stores) store.tensor = store.tensor == output ? id : store.tensor;
@@ -125,7 +126,7 @@ bool overwrites_safely(TensorId output, const FusedProgram& fused) {
 void choose_layouts(Program& program) {
   for (Tensor& tensor : program.tensors) {
     if (tensor.role != Role::intermediate) continue;
-    tensor.type = TensorType::dense(tensor.type.dtype, tensor.type.shape, order_of(tensor, program));
+    tensor.type = SizedType::dense(tensor.type.dtype, tensor.type.sizes(), order_of(tensor, program));
   }
 }
 

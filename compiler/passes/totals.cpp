@@ -29,7 +29,7 @@ std::optional<Substitution> pair_points(const Group& sums, const Reduce& sum, co
   std::vector<Expr> ours = find_all<Access>(values_of(rows));
   for (const Store& store : rows.stores) ours.push_back(access(store.tensor, store.value.type(), store.subscripts));
   for (const Expr& theirs : find_all<Access>({&sum.term, 1})) {
-    const TensorType& type = program.tensors[source_of(theirs)].type;
+    const SizedType& type = program.tensors[source_of(theirs)].type;
     const auto shared = std::ranges::find_if(ours, [&](const Expr& own) {
       return source_of(own) == source_of(theirs) && covers(subscripts_of(own), type) &&
              std::ranges::is_permutation(own.free_variables(), rows.domain);

@@ -55,10 +55,10 @@ class Transposer {
         const std::optional<Variable> whole = unsolved(term.atom.left());
         if (!whole) continue;
         const Variable low(whole->name(), term.atom.right().constant());
-        const Variable high(whole->name() + "_group", ceil_div(whole->extent(), low.extent()));
+        const Variable high(whole->name() + "_group", divide_up(whole->size(), low.extent()));
         const Index value = Index(high) * low.extent() + low;
         variables_.insert(std::ranges::find(variables_, *whole), {high, low});
-        adjoint_.guards.insert(adjoint_.guards.begin(), ir::test(ir::Condition::less(value, whole->extent())));
+        adjoint_.guards.insert(adjoint_.guards.begin(), ir::test(ir::Condition::less(value, whole->size())));
         replace(*whole, value);
         return true;
       }
@@ -68,17 +68,19 @@ class Transposer {
 
   /// If the variables of a subscript are its digits, and so reach every element once, they are those of `index`.
   void solve_digits(const Index& subscript, const Variable& index) {
-    if (subscript.constant() != 0 || subscript.range() != index.range()) return;
+    if (subscript.constant() != 0 || least(subscript) != 0 || greatest(subscript) != index.size() - 1) return;
     std::vector<ir::Term> terms(subscript.terms().begin(), subscript.terms().end());
     std::ranges::sort(terms, {}, &ir::Term::coefficient);
-    int64_t weight = 1;
+    Index weight = 1;
     for (const ir::Term& term : terms) {
       if (term.coefficient != weight || term.atom.kind() != ir::Atom::Kind::variable) return;
       if (!unsolved(term.atom.variable())) return;
-      weight *= term.atom.variable().extent();
+      weight = weight * term.atom.variable().size();
     }
     for (const ir::Term& term : terms) {
-      replace(term.atom.variable(), Index(index) / term.coefficient % term.atom.variable().extent());
+      const Variable& digit = term.atom.variable();
+      const Index upper = Index(index) / term.coefficient;
+      replace(digit, digit.is_dynamic() ? upper : upper % digit.extent());
     }
   }
 

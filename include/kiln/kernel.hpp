@@ -12,6 +12,13 @@ namespace runtime {
 struct LoadedPlan;
 }
 
+/// A size that a kernel takes from the tensors of each launch.
+struct RunTimeSize {
+  std::string name;  ///< Such as `N`, or `H[0]` in a pack.
+  std::int64_t typical = 0;
+  std::int64_t limit = 0;
+};
+
 /// One specialization of a program, loaded on a device. `compile` makes one, and so does a bundle.
 class KILN_API Kernel {
  public:
@@ -31,11 +38,18 @@ class KILN_API Kernel {
   std::int64_t workspace_bytes() const;
   const std::string& source() const;  ///< The generated OpenCL C.
 
+  /// The spec's `dynamic` sizes. The tensors and the workspace above are those at their typical values.
+  std::vector<RunTimeSize> sizes() const;
+  /// The outputs to allocate for inputs of these shapes.
+  std::vector<TensorInfo> infer_outputs(Tensors inputs) const;
+  /// For tensors of these shapes. It allocates nothing.
+  std::int64_t workspace_bytes(Tensors inputs, Tensors outputs) const;
+
   /// Puts the work on the stream, with no allocation and no synchronization. Absent views are passed over. The
   /// workspace starts at an aligned address, needs no contents, and serves one launch at a time.
   ///
   /// Refuses, before anything is written, a tensor whose type, shape, strides, alignment, overlap or device is not what
-  /// the kernel assumes.
+  /// the kernel assumes, and run-time sizes that pass their limit or fail a condition of the program.
   void launch(const Stream& stream, Tensors inputs, Tensors outputs, const MemoryView& workspace = {}) const;
 
   const runtime::LoadedPlan& loaded() const { return *loaded_; }

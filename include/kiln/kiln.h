@@ -115,6 +115,11 @@ typedef struct kiln_kernel_info {
 kiln_status kiln_kernel_load(const char* path, const kiln_device* device, kiln_kernel** result);
 kiln_status kiln_kernel_from_bundle(const void* bundle, size_t bytes, const kiln_device* device, kiln_kernel** result);
 kiln_status kiln_kernel_describe(const kiln_kernel* kernel, kiln_kernel_info* result);
+/* With run-time sizes, that description is of the typical ones. These two answer for the shapes of other tensors. */
+kiln_status kiln_kernel_infer_outputs(const kiln_kernel* kernel, const kiln_tensor* inputs, size_t input_count,
+                                      kiln_tensor_info* outputs, size_t output_count);
+kiln_status kiln_kernel_workspace_bytes(const kiln_kernel* kernel, const kiln_tensor* inputs, size_t input_count,
+                                        const kiln_tensor* outputs, size_t output_count, int64_t* result);
 /* `workspace` may be null if the kernel needs none. */
 kiln_status kiln_kernel_launch(const kiln_kernel* kernel, const kiln_stream* stream, const kiln_tensor* inputs,
                                size_t input_count, const kiln_tensor* outputs, size_t output_count,

@@ -8,7 +8,8 @@
 
 namespace kiln {
 
-/// A program with its parameters, which specializes itself to the tensors that it is called with.
+/// A program with its parameters, which specializes itself to the tensors that it is called with. If a size keeps
+/// changing it moves to kernels with run-time sizes, as it does from the start for those in the spec's `dynamic`.
 ///
 /// Inputs are passed in the order declared. An optional one is left out by an absent view, `{}`, or by ending the list.
 class KILN_API Op {
@@ -31,7 +32,7 @@ class KILN_API Op {
   /// through a temporary where an output overlaps an input. Outputs that overlap each other are refused.
   void operator()(const Stream& stream, Tensors inputs, Tensors outputs) const;
 
-  /// The spec that such a call compiles, for tensors on this device.
+  /// The spec of such a call, for tensors on this device.
   Spec specialize(const Device& device, Tensors inputs, Tensors outputs) const;
 
  private:

@@ -84,6 +84,8 @@ class Kernel:
     def __call__(self, *inputs: Array, out: Array | Sequence[Array] | None = None) -> Any:
         """Runs on arrays that have the spec's layouts, given in the order declared.
 
+        The sizes in the spec's "dynamic" may have any values.
+
         Arrays on the host may have any layout if the kernel is for another device: they are copied there and back.
         """
         return result_of(self.run(inputs, given_outputs(out)))
@@ -93,11 +95,11 @@ class Kernel:
         first = first_of(inputs, outputs)
         library = LIBRARIES[type(first)]
         device, stream = library.place(first)
-        outputs = outputs or library.allocate(first, self._native.outputs)
+        outputs = outputs or library.allocate(first, self._native.infer_outputs(lend(inputs)))
         if device.id == "cpu" != self._native.device.id:
             self._native.run_from_host(lend(inputs), lend(outputs))
         else:
-            size = self._native.workspace_bytes
+            size = self._native.workspace_bytes(lend(inputs), lend(outputs))
             workspace = library.empty(first, "u8", [size], [1]) if size else None
             self._native.launch(stream, lend(inputs), lend([*outputs, workspace]))
         return outputs

@@ -4,6 +4,7 @@
 
 #include "templates/blocked/results.h"
 #include "templates/blocked/tile.h"
+#include "templates/contraction/operand.h"
 #include "templates/traverse.h"
 
 namespace kiln::templates::blocked {
@@ -265,8 +266,10 @@ Steps product_steps(const Problem& problem, const Pairing& pairing, const Blocki
   Steps steps;
   std::optional<kir::Buffer> shared;
   if (blocking.shares_panels) {
-    shared = all_panels(blocking, memory);
-    steps.emplace_back(packing_kernel(problem, blocking, *shared, memory));
+    memory.share_among_bricks(contraction::guarded_value(blocking.gemm.right), [&] {
+      shared = all_panels(blocking, memory);
+      steps.emplace_back(packing_kernel(problem, blocking, *shared, memory));
+    });
   }
   Emitter emitter(problem, memory, {.groups = blocking.jobs()});
   Job(emitter, pairing, blocking, shared).write(split);

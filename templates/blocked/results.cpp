@@ -42,8 +42,8 @@ void Results::write(const ir::Layout& points, const Region& sums, const Index& p
 
 void Results::write_tile(const Region& sums) const {
   const ir::Store& store = emitter_.problem().group.stores.front();
-  const TensorType& type = emitter_.problem().program.tensors[store.tensor].type;
-  const Index output = position(type, store.subscripts).substitute(domain_);
+  const ir::SizedType& type = emitter_.problem().program.tensors[store.tensor].type;
+  const Index output = typical(position(type, store.subscripts)).substitute(domain_);
   const Index place = tile_.place_of_sum(tile_.number(blocking_.rows));
   std::vector<Side> sides;
   for (const AxisId axis : blocking_.job_axes()) {
@@ -58,7 +58,7 @@ void Results::prefetch(const ir::Layout& points) const {
   const Problem& problem = emitter_.problem();
   const Points cell(emitter_, seen_as(points, domain_), blocking_.lanes);
   const auto ask = [&](ir::TensorId tensor, const std::vector<Index>& subscripts) {
-    const TensorType& type = problem.program.tensors[tensor].type;
+    const ir::SizedType& type = problem.program.tensors[tensor].type;
     const Index place = position(type, subscripts);
     const auto is_known = [&](const ir::Variable& variable) {
       return std::ranges::count(domain_, variable, &ir::Substitution::value_type::first) > 0;

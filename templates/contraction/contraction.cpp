@@ -4,6 +4,7 @@
 #include <iterator>
 
 #include "templates/contraction/knobs.h"
+#include "templates/contraction/operand.h"
 #include "templates/contraction/pack.h"
 #include "templates/contraction/pipeline.h"
 #include "templates/contraction/search.h"
@@ -22,7 +23,9 @@ Steps multiply(const Problem& problem, const Tiling& tiling, const ir::Variable&
   const TileSpace space(tiling, problem.program.tensors[problem.group.stores.front().tensor].type.dtype);
   Steps steps;
   std::optional<WorkspaceArgument> packed;
-  if (tiling.packed) packed = pack_right_operand(problem, space, memory, steps);
+  if (tiling.packed)
+    memory.share_among_bricks(guarded_value(tiling.gemm.right),
+                              [&] { packed = pack_right_operand(problem, space, memory, steps); });
   steps.emplace_back(product_kernel(problem, memory, space, split, packed));
   return steps;
 }

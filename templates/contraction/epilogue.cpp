@@ -54,7 +54,7 @@ class Epilogue {
 
   void prefetch(const ir::Access& access) const {
     constexpr int kLineBytes = 128;
-    const TensorType& type = emitter_.problem().program.tensors[access.tensor].type;
+    const ir::SizedType& type = emitter_.problem().program.tensors[access.tensor].type;
     const kir::BufferId buffer = emitter_.tensor(access.tensor).buffer;
     for (int64_t slab = 0; slab < tiling_.slabs; ++slab) {
       const Points points = points_of(slab);

@@ -47,7 +47,8 @@ std::pair<Expr, Expr> narrowed(const Expr& left, const Expr& right) {
 std::vector<Axis> sort_axes(const Problem& problem, const ir::Substitution& domain, const std::vector<Variable>& summed,
                             const Expr& left, const Expr& right) {
   const ir::Store& store = problem.group.stores.front();
-  const Index output = position(problem.program.tensors[store.tensor].type, store.subscripts).substitute(domain);
+  const Index output =
+      typical(position(problem.program.tensors[store.tensor].type, store.subscripts)).substitute(domain);
   std::vector<Axis> axes;
   for (const auto& [original, index] : domain) {
     for (const Variable& variable : index.variables()) {

@@ -138,7 +138,7 @@ void Loader::start_transfer(const Operand& operand, ir::Layout layout, const ir:
   const Points points(emitter_, std::move(layout), tiling_.vector_width);
   if (operand.can_be_copied(points.lanes())) {
     const ir::Access& access = *operand.value.as<ir::Access>();
-    const TensorType& type = emitter_.problem().program.tensors[access.tensor].type;
+    const ir::SizedType& type = emitter_.problem().program.tensors[access.tensor].type;
     copy(points, emitter_.tensor(access.tensor), position(type, access.subscripts), operand.conditions, destination,
          place);
     return;

@@ -49,12 +49,12 @@ std::optional<std::pair<Variable, Index>> pivot_of(const Index& subscript) {
   return best;
 }
 
-/// Whether each term of `position` follows a single axis.
+/// Whether each term of `position` follows a single axis, and no run-time size.
 bool is_separable(const Index& position, const std::vector<Axis>& axes) {
-  return std::ranges::all_of(position.terms(), [&](const ir::Term& term) {
-    const std::vector<Variable> used = Index::sum({term}).variables();
-    return used.size() == 1 && std::ranges::count(axes, used.front(), &Axis::variable) == 1;
-  });
+  return uniforms_of(position).empty() && std::ranges::all_of(position.terms(), [&](const ir::Term& term) {
+           const std::vector<Variable> used = Index::sum({term}).variables();
+           return used.size() == 1 && std::ranges::count(axes, used.front(), &Axis::variable) == 1;
+         });
 }
 
 /// Makes a window of `subscript` if the factor depends on the subscript's axes through it alone.
@@ -150,11 +150,11 @@ Operand make_operand(const ir::Program& program, Factor factor, std::vector<Dime
   Index address;
   if (const std::optional<Expr> main = main_access(factor.value)) {
     const ir::Access& access = *main->as<ir::Access>();
-    const TensorType& type = program.tensors[access.tensor].type;
+    const ir::SizedType& type = program.tensors[access.tensor].type;
     address = position(type, access.subscripts) + type.offset;
   }
   for (Dimension& dimension : dimensions) dimension.members = members_of(dimension.position, axes);
-  order_dimensions(dimensions, address);
+  order_dimensions(dimensions, typical(address));
   Operand operand{.value = factor.value, .dimensions = std::move(dimensions)};
   for (const Condition& condition : factor.conditions) require(operand.conditions, condition);
   guard(operand, program);
@@ -207,7 +207,8 @@ Operand left_operand(const ir::Program& program, const Factor& factor, std::vect
   std::vector<Dimension> dimensions;
   if (const std::optional<Expr> main = main_access(factor.value)) {
     for (const Index& subscript : main->as<ir::Access>()->subscripts) {
-      if (auto window = take_window(changed, subscript, axes)) dimensions.push_back(std::move(*window));
+      if (auto window = take_window(changed, subscript - uniform_part(subscript), axes))
+        dimensions.push_back(std::move(*window));
     }
   }
   for (Axis& axis : axes) {

@@ -25,13 +25,13 @@ SplitSum::SplitSum(const Problem& problem, const Gemm& gemm, const std::vector<A
     : program(problem.program), first(problem.group), second(problem.group) {
   const ir::Expr& sum = gemm.sum;
   std::vector<ir::Index> subscripts = {split};
-  std::vector<int64_t> shape = {split.extent()};
+  std::vector<ir::Index> shape = {split.extent()};
   for (const ir::Variable& variable : domain_in_order(gemm, order)) {
     subscripts.emplace_back(variable);
-    shape.push_back(variable.extent());
+    shape.push_back(variable.size());
   }
   const auto parts = static_cast<ir::TensorId>(program.tensors.size());
-  const TensorType type = TensorType::dense(sum.type(), std::move(shape));
+  const ir::SizedType type = ir::SizedType::dense(sum.type(), std::move(shape));
   program.tensors.push_back({.name = "parts", .type = type});
   memory.add_tensor(parts, type);
 

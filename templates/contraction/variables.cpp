@@ -107,7 +107,7 @@ Expr slide_window_off(const ir::Program& program, const Expr& sum, int factor) {
     const ir::Access* access = access_of(result.as<ir::Reduce>()->term.as<ir::Apply>()->operands[factor]);
     if (access == nullptr || dimension == access->subscripts.size()) return result;
     const Index& subscript = access->subscripts[dimension];
-    const int64_t size = program.tensors[access->tensor].type.shape[dimension];
+    const int64_t size = program.tensors[access->tensor].type.size(dimension).as_constant().value_or(0);
     const std::optional<Variable> tap = tap_of(*result.as<ir::Reduce>(), subscript);
     if (!tap || size < 2 || 2 * size > 3 * tap->extent()) continue;
     const Expr changed = sum_over_subscript(*result.as<ir::Reduce>(), *tap, subscript, 0, size);

@@ -139,12 +139,6 @@ TEST_CASE("a schedule reaches every group, or each its own") {
   CHECK_REFUSED(widths(), "has 2 groups");
 }
 
-TEST_CASE("run-time sizes are refused") {
-  Spec spec = scale_spec(3);
-  spec.dynamic = {"S"};
-  CHECK_REFUSED(infer(spec), "no run-time sizes");
-}
-
 TEST_CASE("the reference reads inputs in any layout") {
   const std::vector<float> x = ramp(6);
   CHECK(reference(scale_spec(3), {{&x[5], DType::f32, {3}, {-2}}}).front() == std::vector<double>{12, 8, 4});

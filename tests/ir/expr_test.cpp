@@ -90,9 +90,9 @@ TEST_CASE("a program prints as source, and a faulty one fails verification") {
   const Expr tap = bind(row, ir::apply(remainder, {access(1, i64, {r}), number(8)}), access(0, f32, {row}));
   const Expr total = reduce(Reducer::sum, {r}, test(Condition::less(r, i)), ir::apply(add, {tap, constant(f32, 0.1)}));
   Program program{"f",
-                  {{"x", Role::input, TensorType::dense(f32, {8})},
-                   {"ids", Role::input, TensorType::dense(i64, {3})},
-                   {"y", Role::output, TensorType::dense(u8, {8}), Definition{{i}, ir::convert(u8, total)}}},
+                  {{"x", Role::input, SizedType::dense(f32, {8})},
+                   {"ids", Role::input, SizedType::dense(i64, {3})},
+                   {"y", Role::output, SizedType::dense(u8, {8}), Definition{{i}, ir::convert(u8, total)}}},
                   {2}};
   CHECK(to_string(program) ==
         "def f(x: f32[8], ids: i64[3]) -> (y: u8[8]) {\n"

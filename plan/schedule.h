@@ -1,3 +1,0 @@
-#pragma once
-
-#include "kiln/schedule.hpp"  // IWYU pragma: export

@@ -1,3 +1,0 @@
-#pragma once
-
-#include "kiln/tensor_type.hpp"  // IWYU pragma: export

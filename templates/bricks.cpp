@@ -1,0 +1,226 @@
+#include "templates/bricks.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <iterator>
+
+#include "templates/anchor.h"
+#include "templates/schedule.h"
+#include "templates/solo.h"
+
+namespace kiln::templates {
+
+using ir::Condition;
+using ir::Expr;
+using ir::Index;
+using ir::Operator;
+using ir::Variable;
+
+namespace {
+
+/// What comes before a brick of a scan is reduced afresh for each, so they must not be too many.
+constexpr int64_t kShortestScanned = 64;
+
+bool any_dynamic(const std::vector<Variable>& variables) {
+  return std::ranges::any_of(variables, &Variable::is_dynamic);
+}
+bool is_dynamic_reduction(const Expr& node) {
+  return node.as<ir::Reduce>() && any_dynamic(node.as<ir::Reduce>()->variables);
+}
+
+Survey survey_of(const Problem& problem) {
+  std::vector<Variable> variables = problem.group.domain;
+  for (const Expr& node : ir::find_all<ir::Reduce>(values_of(problem.group)))
+    std::ranges::copy(node.as<ir::Reduce>()->variables, std::back_inserter(variables));
+  return {problem.program, variables, {}, problem.group.stores};
+}
+
+std::vector<Variable> domain_in_store_order(const Problem& problem) {
+  std::vector<Variable> variables;
+  for (const Axis& axis : axes_in_store_order(problem)) variables.push_back(axis.variable());
+  return variables;
+}
+
+Expr read_back(const ir::Store& store, const ir::Substitution& at = {}) {
+  return ir::substitute(ir::access(store.tensor, store.value.type(), store.subscripts), at);
+}
+
+/// A reduction over the terms up to a place that one other index decides, counted from one end.
+struct Running {
+  Variable along;
+  Index last;      ///< The place of its last term.
+  Expr condition;  ///< Without the test of that.
+  bool backwards;
+};
+
+std::optional<Running> as_running(const ir::Reduce& reduce) {
+  if (reduce.variables.size() != 1) return std::nullopt;
+  const Variable& index = reduce.variables[0];
+  for (const Condition& order : index_tests(reduce.condition)) {
+    const int64_t sign = order.index().coefficient(index).value_or(0);
+    const Index last = order.index() + (sign > 0 ? index.size() - 1 - index : Index(index));
+    if (order.is_equality() || std::abs(sign) != 1 || last.variables().size() != 1) continue;
+    std::vector<Expr> others = ir::conjuncts(reduce.condition);
+    std::erase(others, ir::test(order));
+    const Running running{last.variables()[0], last, ir::conjunction(others), sign > 0};
+    if (!running.condition.uses(running.along) && !reduce.term.uses(running.along)) return running;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Cut::Cut(const Variable& variable, int64_t length, bool never_empty)
+    : size_(variable.size()),
+      count_(max(divide_up(size_, length), never_empty ? 1 : 0)),
+      number_(variable.name() + "_brick", std::max<int64_t>(count_.range().high, 2)),
+      within_(variable.name(), length) {}
+
+Index count_bricks(const Cuts& cuts) {
+  Index count = 1;
+  for (const Cut& cut : cuts) count = count * cut.count();
+  return count;
+}
+
+bool has_dynamic_variables(const ir::Group& group) {
+  return any_dynamic(group.domain) || std::ranges::any_of(ir::post_order(values_of(group)), is_dynamic_reduction);
+}
+
+Bricks::Bricks(const Problem& problem)
+    : program_(problem.program),
+      first_added_(program_.tensors.size()),
+      brick_(problem.group),
+      target_(problem.target),
+      allow_tf32_(problem.allow_tf32) {
+  target_.cooperative = false;  // A grid that grows with the sizes is not all resident.
+  brick_.totals.reset();
+}
+
+std::optional<Bricks> Bricks::of(const Problem& problem, const Template& one) {
+  if (one.makes_totals) return std::nullopt;
+  Bricks bricks(problem);
+  std::vector<Expr> dynamic = ir::post_order(values_of(problem.group));
+  std::erase_if(dynamic, std::not_fn(is_dynamic_reduction));
+  if (!one.loops_over_bricks && !dynamic.empty()) {
+    const bool is_alone = dynamic.size() == 1 && dynamic == outermost_reductions(problem.group);
+    if (!is_alone || !(bricks.split_scan(dynamic[0]) || bricks.split_sum(dynamic[0]))) return std::nullopt;
+  }
+  // A row that is reduced is also written by the loop over its bricks.
+  const std::optional<Anchor> anchor = one.loops_over_bricks ? find_anchor(problem) : std::nullopt;
+  bricks.cut_domain(anchor ? anchor->reduced : std::vector<Variable>());
+  return bricks;
+}
+
+ir::Store Bricks::add_tensor(std::string name, const std::vector<Variable>& indices, const Expr& value) {
+  program_.tensors.push_back({.name = std::move(name), .type = ir::SizedType::dense(value.type(), sizes_of(indices))});
+  return {static_cast<ir::TensorId>(program_.tensors.size() - 1), {indices.begin(), indices.end()}, value};
+}
+
+void Bricks::finish_later(const Expr& node, const Expr& result) {
+  for (ir::Store& store : sequels_.emplace_back(Sequel{brick_}).group.stores)
+    store.value = ir::rewrite(store.value, [&](const Expr& each) { return each == node ? result : each; });
+}
+
+/// Each brick scans its own terms. A result combines one of those with all the bricks before it.
+bool Bricks::split_scan(const Expr& node) {
+  const ir::Reduce& whole = *node.as<ir::Reduce>();
+  const std::optional<Operator> combiner = ir::combiner_of(whole.reducer);
+  const std::optional<Running> running = combiner ? as_running(whole) : std::nullopt;
+  if (!running) return false;
+  const Variable& index = whole.variables[0];
+  const Variable place(running->along.name(), index.size());
+  const int64_t length = round_up(index.extent(), kShortestScanned);
+  const Cut& cut = cuts_.emplace_back(place, length);
+  const Variable term = cut.within().fresh();
+  const Index count = cut.first() + term;
+  const ir::Substitution in_brick = {{index, running->backwards ? index.size() - 1 - count : count}};
+  const Expr so_far = ir::conjunction(
+      {ir::test(Condition::non_negative(cut.within() - term)), ir::substitute(running->condition, in_brick)});
+
+  std::vector<Variable> domain = domain_in_store_order(problem());
+  Variable& along = *std::ranges::find(domain, running->along);
+  along = place;
+  ir::Store local = add_tensor("brick_scans", domain,
+                               ir::reduce(whole.reducer, {term}, so_far, ir::substitute(whole.term, in_brick)));
+
+  const Variable brick(cut.number().name(), cut.count());
+  const Variable earlier = brick.fresh();
+  along = brick;
+  const ir::Store before = add_tensor("before_brick", domain,
+                                      ir::reduce(whole.reducer, {earlier}, ir::test(Condition::less(earlier, brick)),
+                                                 read_back(local, {{place, earlier * length + (length - 1)}})));
+  sequels_.push_back({{domain, {before}}, {"map"}});
+
+  const bool may_pass_end = (index.size() - 1 - greatest(running->last)).range().low < 0;
+  const Index last = may_pass_end ? min(running->last, index.size() - 1) : running->last;
+  const Expr result =
+      ir::apply(*combiner, {read_back(before, {{brick, last / length}}), read_back(local, {{place, last}})});
+  const Expr nothing = ir::reduce(whole.reducer, {}, ir::boolean(false), whole.term);
+  finish_later(node, ir::apply(Operator::select, {ir::test(Condition::non_negative(last)), result, nothing}));
+
+  along = cut.within();
+  std::ranges::replace(local.subscripts, Index(place), cut.first() + cut.within());
+  brick_ = {domain, {local}};
+  return true;
+}
+
+bool Bricks::split_sum(const Expr& node) {
+  const ir::Reduce& whole = *node.as<ir::Reduce>();
+  if (whole.reducer != ir::Reducer::sum) return false;
+  const Survey survey = survey_of(problem());
+  std::vector<Variable> parts;
+  std::vector<Variable> summed = whole.variables;
+  ir::Substitution in_brick;
+  std::vector<Expr> tests;
+  for (Variable& variable : summed) {
+    if (!variable.is_dynamic()) continue;
+    const Cut& cut = cuts_.emplace_back(variable, survey.brick_length(variable));
+    parts.emplace_back(cut.number().name(), cut.count());
+    in_brick.emplace_back(variable, cut.first() + cut.within());
+    tests.push_back(ir::test(Condition::less(cut.within(), cut.left())));
+    variable = cut.within();
+  }
+  tests.push_back(ir::substitute(whole.condition, in_brick));
+
+  std::vector<Variable> indices = domain_in_store_order(problem());
+  indices.insert(indices.begin(), parts.begin(), parts.end());
+  ir::Store part =
+      add_tensor("brick_sums", indices,
+                 ir::reduce(whole.reducer, summed, ir::conjunction(tests), ir::substitute(whole.term, in_brick)));
+  finish_later(node, ir::reduce(whole.reducer, parts, ir::boolean(true), read_back(part)));
+  sequels_.back().request = {"map"};
+  for (std::size_t i = 0; i < parts.size(); ++i) part.subscripts[i] = Index::uniform(cuts_[i].number(), 0);
+  brick_.stores = {part};
+  return true;
+}
+
+void Bricks::cut_domain(const std::vector<Variable>& kept_whole) {
+  const Survey survey = survey_of(problem());
+  ir::Substitution in_brick;
+  for (Variable& variable : brick_.domain) {
+    if (!variable.is_dynamic() || std::ranges::count(kept_whole, variable) > 0) continue;
+    // What a row has in common is stored even if the row is empty.
+    const bool never_empty = std::ranges::any_of(
+        survey.touches(), [&](const Touch& touch) { return touch.is_store && !touch.position.uses(variable); });
+    const Cut& cut = cuts_.emplace_back(variable, survey.brick_length(variable), never_empty);
+    in_brick.emplace_back(variable, cut.first() + cut.within());
+    variable = cut.within();
+  }
+  std::erase_if(brick_.domain, [](const Variable& variable) { return variable.extent() == 1; });
+  for (ir::Store& store : brick_.stores) {
+    for (Index& subscript : store.subscripts) subscript = subscript.substitute(in_brick);
+    store.value = ir::substitute(store.value, in_brick);
+  }
+}
+
+Steps Bricks::lower(Memory& memory, const std::function<Steps()>& lower_one) const {
+  for (std::size_t id = first_added_; id < program_.tensors.size(); ++id)
+    memory.add_tensor(static_cast<ir::TensorId>(id), program_.tensors[id].type);
+  Steps steps;
+  memory.with_bricks(cuts_, [&] { steps = lower_one(); });
+  for (const auto& [group, request] : sequels_)
+    std::ranges::move(default_steps({program_, group, target_}, request, memory), std::back_inserter(steps));
+  return steps;
+}
+
+}  // namespace kiln::templates
