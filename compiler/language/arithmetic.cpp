@@ -106,7 +106,9 @@ DType Arithmetic::common_type(const std::vector<Number>& operands) const {
 Number Arithmetic::apply(ir::Operator op, const std::vector<Number>& operands, const Span& span) const {
   if (checked) check_constants(op, operands, span);
   const DType type = operand_type(*this, op, operands);
-  if (is_real(type) && is_bitwise(op)) fail(span, "this operator works on integers, but an operand is real");
+  if (is_real(type) && is_bitwise(op))
+    fail(span, "this operator works on integers, but an operand is real{}",
+         op == ir::Operator::bit_xor ? "\na power is written `**`" : "");
 
   std::vector<ir::Expr> values;
   for (const Number& operand : operands) values.push_back(ir::cast(type, operand.expr));

@@ -67,6 +67,18 @@ Literal read_literal(const Token& token) {
   return {bits < 0 ? DType::u64 : DType::i64, bits};
 }
 
+/// What a token that is out of place probably stands for, in the habits of other languages.
+std::string_view advice_at(std::string_view token) {
+  constexpr std::pair<std::string_view, std::string_view> kAdvice[] = {
+      {"if", "\na choice is written `if condition then a else b`, and a reduction's condition follows `where`"},
+      {"where", "\n`where` belongs in a reduction; a choice is written `if condition then a else b`"},
+      {"for", "\nthere are no loops: name an index on the left, or in a reduction such as sum(i: x[i])"},
+      {":", "\nthere are no slices: give each dimension an index, as in sum(j: x[i, j])"},
+  };
+  const auto* const found = std::ranges::find(kAdvice, token, [](const auto& entry) { return entry.first; });
+  return found == std::end(kAdvice) ? "" : found->second;
+}
+
 /// Recursive descent, with precedence climbing for the binary operators.
 class Parser {
  public:
@@ -95,7 +107,8 @@ class Parser {
   }
 
   [[noreturn]] void expected(std::string_view what) const {
-    if (peek().kind != Token::Kind::end) fail(peek().span, "expected {}, but found `{}`", what, quote(peek().span));
+    if (peek().kind != Token::Kind::end)
+      fail(peek().span, "expected {}, but found `{}`{}", what, quote(peek().span), advice_at(peek().text()));
     fail(next_ == 0 ? peek().span : tokens_[next_ - 1].span, "expected {}, but the text ends here", what);
   }
 
@@ -171,6 +184,7 @@ class Parser {
     if (accept(";")) result.parameters = separated(&Parser::parameter, ")");
     expect(")");
     expect("->");
+    if (peek().text() != "(") expected("the outputs in parentheses, as in -> (y: T[N])");
     result.outputs = enclosed("(", &Parser::tensor, ")");
     if (result.outputs.empty()) fail(title, "{} has no output", title.text());
     expect("{");
@@ -185,6 +199,11 @@ class Parser {
            result.name.text());
     }
     result.type = name();
+    if (peek().text() != "[") {
+      fail(result.type,
+           "{0} needs a shape: {0}: {1}[N], or {0}: {1}[] for a scalar\nparameters come after a `;`, and have no type",
+           result.name.text(), result.type.text());
+    }
     result.shape = enclosed("[", &Parser::spliceable, "]");
     result.span = since(result.name);
     return result;

@@ -111,6 +111,11 @@ Evaluator::Arguments Evaluator::expand_subscripts(const syntax::Subscript& subsc
   for (const syntax::Node* item : subscript.items) {
     const auto* splice = item->as<syntax::Splice>();
     const Span& written = splice ? splice->pack->span : item->span;
+    if (item->as<syntax::Name>() && !find(written, scope)) {
+      fail(written,
+           "unknown index {0}\nname it on the left, as in y[{0}] = ..., or in a reduction, as in sum({0}: ...)",
+           written.text());
+    }
     const Value value = evaluate(*item, scope);
     if (const auto* pack = std::get_if<Pack>(&value); pack && splice) {
       for (const Number& element : *pack) result.push_back({{}, written, element});

@@ -52,6 +52,9 @@ def differentiated(spec: Mapping[str, Any], inputs: Sequence[str]) -> dict[str, 
 def unpickled_binding(program: str, pickled_keywords: bytes) -> Binding:
     params = pickle.loads(pickled_keywords)
     schedule, device = params.pop("schedule", None), params.pop("device", None)
+    for name, value in params.items():
+        if getattr(value, "ndim", 0) > 1:
+            raise _core.UserError(f"{binding_of(program, {}).op.signature.text} has no tensor {name}")
     spec = {**json.loads(program), "precision": params.pop("precision", "exact"), "params": params}
     return Binding(native_spec(spec, schedule), device)
 

@@ -80,5 +80,7 @@ def test_a_call_needs_a_fitting_d_y():
     backward, x = kiln.ops.softmax.grad("x"), random(2, 3)
     with pytest.raises(kiln.UserError, match="needs the input d_y"):
         backward(x)
+    with pytest.raises(kiln.UserError, match=r"softmax\(x, d_y\) -> d_x has no tensor dy"):
+        backward(x, dy=x)
     with pytest.raises(kiln.UserError, match=r"\[2, 4\]"):
         backward(x, d_y=random(2, 4))
