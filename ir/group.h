@@ -31,11 +31,11 @@ struct Group {
   std::vector<Variable> domain;  ///< No extent is 0.
   std::vector<Store> stores;
   std::vector<std::string> notes;        ///< What was fused here and what was not, and why, in the user's names.
-  std::shared_ptr<const Totals> totals;  ///< Only a group of rows may have them.
+  std::shared_ptr<const Totals> totals;  ///< Only a group of rows, or one with no reduction, may have them.
 };
 
-/// Sums across the rows of a group, with one term for each of its points: the gradient of a norm's scale, for one.
-/// A template may add them up as it goes over the rows. Otherwise they run afterwards, and read memory again.
+/// Sums, products or extremes with one term for each point of a group, such as the gradient of a bias or a norm's
+/// scale. A template may add them up as it goes over the rows. Otherwise they run afterwards, and read memory again.
 struct Totals {
   struct Sum {
     Expr node;  ///< A `Reduce` of `group`.

@@ -71,6 +71,14 @@ Survey survey_of(const Problem& problem, const std::vector<Variable>& reduced, c
   return {problem.program, variables, std::move(values), problem.group.stores};
 }
 
+/// A pointwise group as rows without stages, each of which is the terms of one total.
+Anchor rows_by_total(const Problem& problem, const ir::Index& total) {
+  Anchor anchor{.spread_stores = problem.group.stores, .survey = survey_of(problem, {}, {})};
+  for (const Variable& variable : problem.group.domain)
+    (total.uses(variable) ? anchor.kept : anchor.reduced).push_back(variable);
+  return anchor;
+}
+
 }  // namespace
 
 bool Anchor::is_along_rows(const Touch& touch) const {
@@ -142,15 +150,18 @@ std::optional<Anchor> find_anchor(const Problem& problem) {
 
 Anchor totalling_anchor(const Problem& problem) {
   const ir::Totals& totals = *problem.group.totals;
-  Anchor anchor = find_anchor(problem).value();
+  ir::Index total;
+  for (std::size_t v = 0; v < totals.place.size(); ++v)
+    total = total * totals.group.domain[v].extent() + totals.place[v];
+  std::optional<Anchor> rows = find_anchor(problem);
+  Anchor anchor = rows ? std::move(*rows) : rows_by_total(problem, total);
+  anchor.total = total;
   ir::Group lighter = problem.group;
   for (auto* stores : {&lighter.stores, &anchor.row_stores, &anchor.spread_stores})
     std::erase_if(*stores, [&](const ir::Store& store) { return std::ranges::count(totals.handed, store.tensor) > 0; });
-  for (std::size_t v = 0; v < totals.place.size(); ++v)
-    anchor.total = anchor.total * totals.group.domain[v].extent() + totals.place[v];
   std::vector<Expr> values = {ir::index_value(anchor.total)};
   for (const ir::Totals::Sum& sum : totals.sums) {
-    anchor.totals.push_back({ir::Reducer::sum, anchor.reduced, ir::boolean(true), sum.term});
+    anchor.totals.push_back({sum.node.as<ir::Reduce>()->reducer, anchor.reduced, ir::boolean(true), sum.term});
     values.push_back(sum.term);
   }
   anchor.survey =

@@ -31,6 +31,8 @@ struct Anchor {
   /// The largest input that the reductions read.
   const Touch& lead() const;
   bool is_along_rows(const Touch& touch) const;
+  /// Whether stores along a row wait for its reductions.
+  bool spreads() const { return !stages.empty() && !spread_stores.empty(); }
   /// How many values of a point the stages compute and the stores need again.
   int shared_values() const;
   /// How many points of a row add to the same total.
@@ -42,7 +44,7 @@ struct Anchor {
 /// Nothing if the group has no reduction, or if its outermost reductions do not all run over one row.
 std::optional<Anchor> find_anchor(const Problem& problem);
 
-/// The anchor of a group of rows, with its totals.
+/// The anchor of a group of rows or of a pointwise group, with its totals.
 Anchor totalling_anchor(const Problem& problem);
 
 /// The group as rows of one point, which leaves any reductions to the evaluator.

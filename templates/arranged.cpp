@@ -44,11 +44,16 @@ bool matches_teams(const Problem& problem) {
   return anchor && anchor->spread_stores.empty() != kSpreads;
 }
 
-/// Where a total takes a band of each row, that must be long enough to save the reading of its terms.
+/// Where a total takes a band of each row, that must be long enough to save the reading of its terms. A pointwise group
+/// whose tensors lie in different orders is left to the map template, which can turn them.
 bool matches_totals(const Problem& problem) {
   constexpr double kShortestBand = 16;
-  if (!problem.group.totals || !matches_teams<true>(problem)) return false;
+  if (!problem.group.totals) return false;
+  const bool is_pointwise = ir::find_all<ir::Reduce>(values_of(problem.group)).empty();
+  if (!is_pointwise && !matches_teams<true>(problem)) return false;
   const Anchor anchor = totalling_anchor(problem);
+  const auto is_in_step = [&](const Touch& touch) { return touch.position == anchor.lead().position; };
+  if (is_pointwise && !std::ranges::all_of(anchor.survey.large_touches(), is_in_step)) return false;
   return anchor.sums_columns() || anchor.band_points() >= kShortestBand;
 }
 

@@ -28,7 +28,7 @@ int64_t neighbouring_cells(const Anchor& anchor, const Cells& cells) {
 std::optional<Arrangement> arrange_cells(const Anchor& anchor, Cells cells, const Knobs& knobs) {
   const int items = knob(knobs, "items");
   int fields = 0;
-  for (const ir::Reduce& reduce : anchor.stages.front().reductions)
+  for (const ir::Reduce& reduce : anchor.stages.empty() ? anchor.totals : anchor.stages.front().reductions)
     fields += static_cast<int>(Reducer::fields(reduce).size());
   const int length = cells.lanes_reduce() ? items : std::max(items / fields, 1);
   cells.lengthen(length);
@@ -59,10 +59,9 @@ std::optional<Arrangement> arrange_cells(const Anchor& anchor, Cells cells, cons
 int proposed_parts(const Anchor& anchor, const Cells& cells, const Arrangement& whole) {
   constexpr int64_t kEnoughRows = 16;
   const int64_t points = whole.reduced.cells() * cells.points() * whole.steps;
-  const int64_t wanted = !cells.lanes_reduce() ? points / kPointsInCache
-                         : !anchor.spread_stores.empty() && whole.groups() >= kEnoughRows
-                             ? 1
-                             : kGroupsOnCpu / whole.groups();
+  const int64_t wanted = !cells.lanes_reduce()                               ? points / kPointsInCache
+                         : anchor.spreads() && whole.groups() >= kEnoughRows ? 1
+                                                                             : kGroupsOnCpu / whole.groups();
   return static_cast<int>(std::clamp<int64_t>(std::min(wanted, points / kPointsOnCpu), 1, 2 * kGroupsOnCpu));
 }
 

@@ -107,7 +107,7 @@ class Options {
   }
 
  private:
-  bool spreads() const { return !anchor_.spread_stores.empty(); }
+  bool spreads() const { return anchor_.spreads(); }
   int element_bytes() const { return size_of(anchor_.lead().type->dtype); }
   static bool is_one_kernel(const Arrangement& arrangement) {
     return arrangement.parts == 1 || arrangement.exchange != Exchange::kernels;
@@ -204,7 +204,7 @@ class Options {
 
   /// Sums of columns stay in registers, in as many work-groups as are resident at once. False if they do not fit.
   bool fit_totals(Arrangement& arrangement) const {
-    if (!cells_.lanes_reduce() || !can_make_subtotals(anchor_, arrangement)) return false;
+    if ((spreads() && !cells_.lanes_reduce()) || !can_make_subtotals(anchor_, arrangement)) return false;
     if (!anchor_.sums_columns()) return true;
     arrangement.resident_groups = resident_groups(arrangement);
     if (arrangement.trips().total() > 1 || arrangement.resident_groups == 0) return false;

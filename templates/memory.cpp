@@ -21,7 +21,9 @@ Memory::Memory(const ir::FusedProgram& fused) : places_(fused.program.tensors.si
   for (const ir::Group& group : fused.groups) {
     for (const ir::Store& store : all_stores(group)) {
       const ir::Tensor& tensor = tensors[store.tensor];
-      if (tensor.role == ir::Role::intermediate) add_tensor(store.tensor, tensor.type);
+      // What is handed to totals takes room only if they run afterwards.
+      const bool is_handed = group.totals && std::ranges::count(group.totals->handed, store.tensor) > 0;
+      if (tensor.role == ir::Role::intermediate && !is_handed) add_tensor(store.tensor, tensor.type);
     }
   }
 }

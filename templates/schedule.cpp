@@ -54,13 +54,23 @@ Steps steps_of(const Problem& problem, const Schedule& schedule, Memory& memory)
   return bricks.lower(memory, [&] { return one.lower(bricks.problem(), schedule.knobs, memory); });
 }
 
+Steps with_totals_afterwards(const Problem& problem, const Schedule& schedule, Memory& memory) {
+  const ir::Totals& totals = *problem.group.totals;
+  for (const ir::TensorId id : totals.handed) memory.add_tensor(id, problem.program.tensors[id].type);
+  Steps steps = steps_of(problem, schedule, memory);
+  const Problem afterwards{problem.program, totals.group, problem.target, problem.allow_tf32};
+  std::ranges::move(default_steps(afterwards, {}, memory), std::back_inserter(steps));
+  return steps;
+}
+
 }  // namespace
 
 std::vector<Schedule> candidate_schedules(const Problem& problem, const Schedule& request) {
   const Template* wanted = request.template_name.empty() ? nullptr : &template_named(request.template_name);
   std::vector<Schedule> schedules;
   for (const Template* one : kTemplates) {
-    const bool is_needless_fallback = one == &kMap && !schedules.empty();
+    const bool is_needless_fallback =
+        one == &kMap && !schedules.empty() && schedules.back().template_name != kTotals.name;
     // Emulated tensor cores take a driver many seconds to compile, so they run only when they are asked for.
     const bool is_emulated = one == &kContraction && problem.target.backend == Backend::opencl;
     if (wanted != nullptr ? one != wanted : is_needless_fallback || is_emulated) continue;
@@ -82,13 +92,12 @@ double most_points(const ir::Group& group, const Schedule& schedule) {
   return one.most_points != nullptr ? one.most_points(group) : std::numeric_limits<double>::infinity();
 }
 
+bool makes_totals(const Schedule& schedule) { return template_named(schedule.template_name).makes_totals; }
+
 Steps lower(const Problem& problem, const Schedule& schedule, const std::string& name, Memory& memory) {
-  const Template& chosen = template_named(schedule.template_name);
-  Steps steps = steps_of(problem, schedule, memory);
-  if (problem.group.totals && !chosen.makes_totals) {
-    const Problem afterwards{problem.program, problem.group.totals->group, problem.target, problem.allow_tf32};
-    std::ranges::move(default_steps(afterwards, {}, memory), std::back_inserter(steps));
-  }
+  const bool has_second_pass = problem.group.totals && !makes_totals(schedule);
+  Steps steps =
+      has_second_pass ? with_totals_afterwards(problem, schedule, memory) : steps_of(problem, schedule, memory);
   const auto kernels =
       std::ranges::count_if(steps, [](const auto& step) { return std::holds_alternative<kir::Kernel>(step); });
   int number = 0;

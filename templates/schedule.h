@@ -18,6 +18,9 @@ Steps default_steps(const Problem& problem, const Schedule& request, Memory& mem
 /// The most points at which a schedule computes anything. Infinite if it computes all that the group spells out.
 double most_points(const ir::Group& group, const Schedule& schedule);
 
+/// Whether a schedule makes a group's totals in the same pass, and not afterwards.
+bool makes_totals(const Schedule& schedule);
+
 /// The steps of one group under a complete schedule. Its kernels are verified, and their names start with `name`.
 Steps lower(const Problem& problem, const Schedule& schedule, const std::string& name, Memory& memory);
 

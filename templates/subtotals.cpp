@@ -49,7 +49,8 @@ Subtotals::Subtotals(const Problem& problem, const Anchor& anchor, const Arrange
                         .elements = parts * results,
                         .argument = memory.locate(id),
                         .written = true});
-    const ir::Expr total = ir::reduce(ir::Reducer::sum, {part}, ir::boolean(true), ir::access(id, type, subscripts));
+    const ir::Expr total =
+        ir::reduce(sum.node.as<ir::Reduce>()->reducer, {part}, ir::boolean(true), ir::access(id, type, subscripts));
     for (ir::Store& store : merging_.stores)
       store.value = ir::rewrite(store.value, [&](const ir::Expr& node) { return node == sum.node ? total : node; });
   }
@@ -78,8 +79,8 @@ ColumnSums::ColumnSums(Emitter& emitter, const Anchor& anchor, const Arrangement
   sweep([&](const Evaluator& columns, const Index& trip) {
     const Points& points = columns.points();
     for (std::size_t s = 0; s < sums_.size(); ++s) {
-      const Tile zeros(points.items(), emitter.constant(anchor.totals[s].term.type(), 0));
-      store(points, sums_[s], slot(points, trip), Mask(points), zeros);
+      const Tile empty(points.items(), Reducer(emitter, anchor.totals[s]).empty().fields[0]);
+      store(points, sums_[s], slot(points, trip), Mask(points), empty);
     }
   });
 }

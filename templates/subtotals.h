@@ -8,6 +8,7 @@
 /// - A total has one term in each row, as the gradient of a layer norm's scale does. A work-group then loops over rows,
 ///   and each thread keeps a running sum for each of its columns.
 /// - A total takes a whole band of a row, as a channel is of a group norm's. Each band is then reduced like a row.
+///   A pointwise group is a case of this, in which each total has a row of its own.
 namespace kiln::templates {
 
 /// A running sum takes no more terms than this, so that its rounding errors stay small.
@@ -37,7 +38,7 @@ class Subtotals {
 /// A thread's running sums, in its registers or on its stack.
 class ColumnSums {
  public:
-  /// Starts them at 0.
+  /// Starts them empty.
   ColumnSums(Emitter& emitter, const Anchor& anchor, const Arrangement& arrangement);
 
   /// Adds the terms at the points of one trip along a row.

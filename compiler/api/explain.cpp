@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <set>
 
@@ -46,12 +48,22 @@ std::int64_t flops_of(const ir::Group& group, const std::vector<ir::Expr>& nodes
   return static_cast<std::int64_t>(std::min(flops, 0x1p56));
 }
 
+std::string note_on_totals(const ir::Totals& totals, const ir::Program& program, bool in_one_pass) {
+  std::vector<std::string> names;
+  for (const ir::Store& store : totals.group.stores) names.push_back(program.tensors[store.tensor].name);
+  return fmt::format("totals, reduced {}: {}", in_one_pass ? "in the same pass" : "afterwards, from memory",
+                     fmt::join(names, ", "));
+}
+
 Explanation::Group explain_group(const ir::Group& group, const ir::Program& program, const compiler::Choice& choice) {
   Explanation::Group result{
       .notes = group.notes, .schedule = choice.candidates.front(), .schedule_origin = choice.origin};
   std::vector<ir::Expr> values;
   std::set<ir::TensorId> touched;
+  const bool in_one_pass = templates::makes_totals(result.schedule);
+  const std::vector<ir::TensorId> unstored = in_one_pass ? group.totals->handed : std::vector<ir::TensorId>();
   for (const ir::Store& store : all_stores(group)) {
+    if (std::ranges::count(unstored, store.tensor) > 0) continue;
     result.stores.push_back(program.tensors[store.tensor].name);
     values.push_back(store.value);
     touched.insert(store.tensor);
@@ -60,7 +72,9 @@ Explanation::Group explain_group(const ir::Group& group, const ir::Program& prog
   for (const ir::Expr& node : nodes) {
     if (const auto* access = node.as<ir::Access>()) touched.insert(access->tensor);
   }
+  for (const ir::TensorId tensor : unstored) touched.erase(tensor);
   for (const ir::TensorId tensor : touched) result.bytes += bytes_of(program.tensors[tensor].type);
+  if (group.totals) result.notes.push_back(note_on_totals(*group.totals, program, in_one_pass));
   result.flops = flops_of(group, nodes, templates::most_points(group, choice.candidates.front()));
   return result;
 }

@@ -73,6 +73,17 @@ std::optional<std::vector<Index>> align(std::span<const Variable> indices, const
   return subscripts;
 }
 
+std::optional<Expr> neutral_term(const Reduce& reduce) {
+  const DType type = reduce.term.type();
+  switch (reduce.reducer) {  // clang-format off
+    case Reducer::sum:  return constant(type, int64_t{0});
+    case Reducer::prod: return constant(type, int64_t{1});
+    case Reducer::max:  return constant(type, lowest(type));
+    case Reducer::min:  return constant(type, highest(type));
+    default:            return std::nullopt;
+  }  // clang-format on
+}
+
 TensorNames::TensorNames(const Program& program) {
   for (const Tensor& tensor : program.tensors) taken_.insert(tensor.name);
 }

@@ -40,6 +40,9 @@ bool covers(const std::vector<ir::Index>& subscripts, const ir::SizedType& type)
 std::optional<std::vector<ir::Index>> align(std::span<const ir::Variable> indices, const ir::Expr& theirs,
                                             const ir::Expr& ours);
 
+/// The term that changes nothing, for the reducers whose state is their result: `sum`, `prod`, `max` and `min`.
+std::optional<ir::Expr> neutral_term(const ir::Reduce& reduce);
+
 /// Hands out names that no tensor has yet.
 class TensorNames {
  public:

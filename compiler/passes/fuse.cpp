@@ -10,6 +10,7 @@
 #include "compiler/passes/draft.h"
 #include "compiler/passes/inline.h"
 #include "compiler/passes/outline.h"
+#include "compiler/passes/split_reductions.h"
 #include "compiler/passes/storage.h"
 #include "compiler/passes/totals.h"
 
@@ -161,7 +162,10 @@ class Grouper {
 }  // namespace
 
 FusedProgram fuse(const Program& program) {
-  InlinedProgram inlined = inline_producers(outline_reductions(program));
+  const Program outlined = outline_reductions(program);
+  InlinedProgram inlined = inline_producers(outlined);
+  if (const std::optional<Program> split = split_reductions(outlined, inlined))
+    inlined = inline_producers(outline_reductions(*split));
   choose_layouts(inlined.program);
   std::vector<Group> groups = Grouper(inlined).finish();
   FusedProgram fused{std::move(inlined.program), std::move(groups)};

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 #include <optional>
+#include <set>
 
 #include "compiler/passes/definitions.h"
 
@@ -15,10 +16,30 @@ bool spans(const std::vector<Index>& subscripts, const Group& group) {
   return variables_of(subscripts).size() == group.domain.size();
 }
 
-bool is_of_rows(const Group& group) {
+std::set<TensorId> tensors_of(const Group& group) {
+  std::set<TensorId> tensors;
+  for (const Expr& read : find_all<Access>(values_of(group))) tensors.insert(source_of(read));
+  for (const Store& store : group.stores) tensors.insert(store.tensor);
+  return tensors;
+}
+
+/// A pointwise group gives up its own schedules for totals, which is worth it if they would read much of its data
+/// again.
+bool may_have_totals(const Group& group, const Group& sums, const Program& program) {
   const std::vector<Expr> reductions = find_all<Reduce>(values_of(group));
-  return !reductions.empty() &&
-         std::ranges::none_of(reductions, [&](const Expr& reduction) { return uses_all(reduction, group.domain); });
+  if (!reductions.empty())
+    return std::ranges::none_of(reductions, [&](const Expr& reduction) { return uses_all(reduction, group.domain); });
+  constexpr double kLeastShare = 0.25;
+  const std::set<TensorId> theirs = tensors_of(sums);
+  double all = 0;
+  double shared = 0;
+  for (const TensorId id : tensors_of(group)) {
+    const SizedType& type = program.tensors[id].type;
+    const double bytes = static_cast<double>(type.elements()) * size_of(type.dtype);
+    all += bytes;
+    shared += theirs.contains(id) ? bytes : 0;
+  }
+  return shared >= kLeastShare * all;
 }
 
 /// Pairs the terms of a sum with the points of `rows`, by a tensor of which both reach each element exactly once.
@@ -59,15 +80,16 @@ std::optional<Expr> without_reading_back(const Expr& term, const Group& rows) {
 
 std::optional<Totals> as_totals(const Group& sums, const Group& rows, const Program& program) {
   const std::vector<Expr> nodes = find_all<Reduce>(values_of(sums));
-  if (nodes.empty() || !is_of_rows(rows)) return std::nullopt;
+  if (nodes.empty() || !may_have_totals(rows, sums, program)) return std::nullopt;
   Totals totals{.group = sums};
   for (const Expr& node : nodes) {
     const Reduce& sum = *node.as<Reduce>();
-    const bool is_plain = sum.reducer == Reducer::sum && find_all<Reduce>({&node, 1}).size() == 1 &&
+    const std::optional<Expr> neutral = neutral_term(sum);
+    const bool is_plain = neutral && find_all<Reduce>({&node, 1}).size() == 1 &&
                           std::ranges::is_permutation(node.free_variables(), sums.domain);
     const std::optional<Substitution> pairs = is_plain ? pair_points(sums, sum, rows, program) : std::nullopt;
     if (!pairs) return std::nullopt;
-    const Expr guarded = ir::apply(Operator::select, {sum.condition, sum.term, constant(node.type(), int64_t{0})});
+    const Expr guarded = ir::apply(Operator::select, {sum.condition, sum.term, *neutral});
     const std::optional<Expr> term = without_reading_back(substitute(guarded, *pairs), rows);
     std::vector<Index> place;
     for (const Variable& variable : sums.domain) place.push_back(Index(variable).substitute(*pairs));
@@ -93,7 +115,7 @@ std::vector<TensorId> handed_over(const Group& rows, const Group& sums, std::spa
     if (!is_needed) handed.push_back(store.tensor);
     spreads = spreads || (is_needed && spans(store.subscripts, rows));
   }
-  return spreads ? handed : std::vector<TensorId>();  // What is left must still be a group of rows.
+  return spreads ? handed : std::vector<TensorId>();  // A template needs something left to spread.
 }
 
 bool may_run_first(const Group& later, const Group& earlier, const Program& program) {
@@ -107,6 +129,13 @@ std::optional<Group> joined(Group rows, const Group& sums, std::span<const Group
   std::optional<Totals> totals = as_totals(sums, rows, program);
   if (!totals) return std::nullopt;
   totals->handed = handed_over(rows, sums, later, program);
+  for (const TensorId id : totals->handed) {
+    const std::string start = program.tensors[id].name + " is stored:";
+    for (std::string& note : rows.notes) {
+      if (note.starts_with(start))
+        note = program.tensors[id].name + " is stored only if the totals are reduced afterwards";
+    }
+  }
   rows.notes.insert(rows.notes.end(), sums.notes.begin(), sums.notes.end());
   rows.totals = std::make_shared<const Totals>(std::move(*totals));
   return rows;

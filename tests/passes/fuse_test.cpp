@@ -73,7 +73,16 @@ TEST_CASE("a sum across rows is their totals, if it reads what they compute only
   CHECK(outline(outputs, rows + "s[d] = sum(n: x[n, d] * top[n])") == "top y:1 + s:1");
   CHECK(outline(outputs, rows + "s[d] = sum(n: x[n, d])") == "y:1 + s:1");
   CHECK(outline(outputs, rows + "s[d] = sum(n: x[n, d] * top[N - 1 - n])") == "top y:1 | s:1");
-  CHECK(outline(outputs, rows + "s[d] = max(n: x[n, d] * top[n])") == "top y:1 | s:1");
+  CHECK(outline(outputs, rows + "s[d] = var(n: x[n, d] * top[n])") == "top y:1 | s:1");
+}
+
+TEST_CASE("a pointwise group has totals too") {
+  CHECK(outline("y: f32[N, D], top: f32[]", "y[n, d] = 2 * x[n, d]  top[] = max(n, d: abs(x[n, d]))") == "y:0 + top:1");
+}
+
+TEST_CASE("a loss over rows is reduced along each row with its statistics") {
+  CHECK(outline("loss: f32[]", "p = softmax(x)  loss[] = mean(n, d: p[n, d] * x[n, d])") ==
+        "loss_mean_mean:3 | loss:1");
 }
 
 TEST_CASE("outputs that read the same input share a group") {

@@ -87,6 +87,7 @@ void write_reduction(Writer& writer) {
     result = binary(writer.choices, result, second);
   }
   define_decorated(writer, parts.kept, result);
+  if (writer.choices.one_in(4)) define_decorated(writer, axes, term);  // The reduction may be this one's totals.
 }
 
 /// A sum over the same points as some rows, as the gradient of a norm's scale is.

@@ -154,6 +154,12 @@ TEST_CASE("the bands of a row are summed, also where it is split among work-grou
                                 R"("params": {"groups": 2}, "schedule": {"parts": 2, "threads": 16, "team": 16}, )"));
 }
 
+TEST_CASE("a pointwise group finds the extremes of its columns on the way") {
+  check_schedules("totals", R"("source": "def f(x: T[M, N]) -> (y: T[M, N], top: T[N]) { )"
+                            R"(y[m, n] = 2 * x[m, n]  top[n] = max(m where m != n: x[m, n]) }",
+      "tensors": {"x": {"dtype": "f32", "shape": [301, 20]}})");
+}
+
 TEST_CASE("totals run afterwards under a template that does not make them") {
   check_schedules("rows", norm_gradient("layer_norm", "[9, 40]", 40, R"("schedule": {"template": "rows"}, )"));
 }
