@@ -24,6 +24,7 @@
 #include <new>
 
 #include "codegen/frontend.h"
+#include "codegen/interleaving.h"
 #include "codegen/intrinsics.h"
 #include "codegen/standard_library.h"
 #include "support/error.h"
@@ -128,6 +129,8 @@ class Compilation {
     lower_intrinsics(*module_);
     set_attributes(*module_, target);
     optimize();
+    if (target.backend == Backend::host) interleaver_.interleave(*module_);
+    context_.setOptPassGate(interleaver_);
   }
 
   std::string ir() const {
@@ -161,6 +164,7 @@ class Compilation {
   }
 
   std::string errors_;
+  Interleaver interleaver_;
   llvm::LLVMContext context_;
   std::unique_ptr<llvm::TargetMachine> machine_;
   std::unique_ptr<llvm::Module> module_;

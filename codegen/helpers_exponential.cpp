@@ -14,13 +14,14 @@ $T $self($T x, $T binades) {
   const $T minus_n = ($rounder + 2 * $bias) - binades;
   return fma(minus_n, ($T)($ln2_rest), fma(minus_n, ($T)($ln2), x));
 })"},
+{"reduced_exp", kReal, "$T $self($T r) { return ($expm1_polynomial(r) * r + 1.0) * r + 1.0; }"},
 // In two factors, to reach both the denormals and infinity.
-{"scaled_exp", kReal, R"(
-$T $self($T r, $T binades) {
+{"scaled", kReal, R"(
+$T $self($T value, $T binades) {
   const $U both = as_$U(binades), first = both >> 1;
-  const $T power = ($expm1_polynomial(r) * r + 1.0) * r + 1.0;
-  return power * as_$T(first << $mantissa_bits) * as_$T((both - first) << $mantissa_bits);
+  return value * as_$T(first << $mantissa_bits) * as_$T((both - first) << $mantissa_bits);
 })"},
+{"scaled_exp", kReal, "$T $self($T r, $T binades) { return $scaled($reduced_exp(r), binades); }"},
 // exp(x + rest), where `rest` is tiny.
 {"exp_of_sum", kReal, R"(
 $T $self($T x, $T rest) {
@@ -36,6 +37,13 @@ $T $self($T x) {
   const $T biased = ($T)($each(__nvvm_saturate_f(position@))) * 252.0 + ($rounder + 1.0);
   const $T r = fma(x, ($T)($log2_e_rest), fma(x, ($T)($log2_e), ($rounder + $bias) - biased));
   return $ex2(r) * as_$T(as_$U(biased) << $mantissa_bits);
+})"},
+// A CPU takes tens of cycles over a product that underflows, so a result that is 0 is made from a factor that is.
+{"exp", kCpu | kReal, R"(
+$T $self($T x) {
+  const $T bounded = $clamp(x, $exp_low, $exp_high), binades = $binades(bounded);
+  const $T power = $reduced_exp($exp_remainder(bounded, binades));
+  return $scaled(x < $exp_low ? ($T)(0.0) : power, binades);
 })"},
 {"exp", kReal, "$T $self($T x) { return $exp_of_sum($clamp(x, $exp_low, $exp_high), ($T)(-0.0)); }"},
 {"exp2", kPtx | kF32, "$T $self($T x) { return ($T)($each(__nvvm_ex2_approx_f(x@))); }"},
@@ -114,6 +122,12 @@ $T $self($T f) {
 $T $self($T usual, $T x) {
   const $T limit = ($T)($each(__nvvm_lg2_approx_f(x@)));
   return fabs(limit) < 150.0 ? usual : limit;
+})"},
+// A CPU compares integers on units that the polynomials leave idle.
+{"finite_log_or_limit", kCpu | kReal | kVector, R"(
+$T $self($T usual, $T x) {
+  const $T limit = x == 0.0 ? ($T)(-INFINITY) : as_$T(as_$I(x) | (as_$I(x) < 0));
+  return as_$U(x) - 1 < as_$U(($T)(INFINITY)) - 1 ? usual : limit;
 })"},
 {"finite_log_or_limit", kReal, R"(
 $T $self($T usual, $T x) {
@@ -198,6 +212,13 @@ $T $self($T factor, $T a) {
   const $T square = a * a, y = square * (-0.5 * $log2_e), root = $ex2(y);
   const $T lost = fma(y, ($T)(-2.0 * $ln2), -square) - fma(a, a, -square);
   return fma(factor, lost, factor) * root * root;
+})"},
+// As in exp, from the limit of erfc on.
+{"times_gaussian", kCpu | kReal, R"(
+$T $self($T factor, $T a) {
+  const $T binades = $binades(-(a * a)), minus_n = ($rounder + 2 * $bias) - binades;
+  const $T power = $reduced_exp(fma(minus_n, ($T)($short_ln2_rest), fma(-a, a, minus_n * $short_ln2)));
+  return $scaled((a >= $erfc_limit ? ($T)(0.0) : factor) * power, binades);
 })"},
 {"times_gaussian", kReal, R"(
 $T $self($T factor, $T a) {

@@ -47,6 +47,7 @@ unsigned traits_of(const Target& target, kir::Type type) {
       {kHost, target.backend == Backend::host},
       {kSm80, target.backend == Backend::ptx && target.generation >= 80},
       {kUnaligned, target.unaligned_vectors},
+      {kCpu, !target.is_simt()},
       {kScalar, type.lanes == 1},
       {kVector, type.lanes > 1},
       {kReal, is_real(element)},

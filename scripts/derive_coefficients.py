@@ -136,13 +136,13 @@ def polynomial_row(wanted: Approximation, dtype: str) -> str:
     return f'{{"{wanted.name}_polynomial", DType::{dtype}, {wanted.centre}, {len(coefficients)}, {{{numbers}}}}},'
 
 
-def split_rows(name: str, value: mpf, suffixes: list[str]) -> list[str]:
-    """A number as a sum of parts, each the rounded remainder of those before."""
+def split_rows(name: str, value: mpf, suffixes: list[str], spare_bits: int = 0) -> list[str]:
+    """A number as a sum of parts, each the rounded remainder of those before. The first ends in `spare_bits` zeros."""
     rows, rests = [], dict.fromkeys(PRECISIONS.values(), value)
     for suffix in suffixes:
         parts = []
         for bits, rest in rests.items():
-            with mp.workprec(bits):
+            with mp.workprec(bits if suffix else bits - spare_bits):
                 part = +rest
             rests[bits] = rest - part
             parts.append(literal(part, bits))
@@ -160,6 +160,7 @@ def main() -> None:
     polynomials = [polynomial_row(wanted, dtype) for dtype in PRECISIONS for wanted in approximations(dtype)]
     constants = [
         *split_rows("ln2", +mp.ln2, ["", "_rest"]),
+        *split_rows("short_ln2", +mp.ln2, ["", "_rest"], spare_bits=11),  # Its product with an exponent is exact.
         *split_rows("log2_e", 1 / mp.ln2, ["", "_rest"]),
         *split_rows("log10_e", 1 / mp.ln10, [""]),
         *split_rows("log10_2", mp.log10(2), [""]),

@@ -1,8 +1,11 @@
 // The map, window, reduce, rows and totals templates: which groups each takes, and who arranges them.
 
 #include <algorithm>
+#include <iterator>
 
 #include "templates/arranger.h"
+#include "templates/repack.h"
+#include "templates/schedule.h"
 #include "templates/templates.h"
 
 namespace kiln::templates {
@@ -79,10 +82,37 @@ constexpr Template arranged(std::string_view name, bool (*matches)(const Problem
   };
 }
 
+constexpr Template kPlainWindow = arranged<reducing_anchor, kCpuPointwise, kGpuPointwise>("window", matches_window);
+
+std::vector<Knobs> window_candidates(const Problem& problem, const Knobs& fixed) {
+  const std::optional<Repacked> repacked = repack(problem);
+  return kPlainWindow.candidates(repacked ? Problem{repacked->program, repacked->group, problem.target} : problem,
+                                 fixed);
+}
+
+Steps lower_window(const Problem& problem, const Knobs& knobs, Memory& memory) {
+  const std::optional<Repacked> repacked = repack(problem);
+  if (!repacked) return kPlainWindow.lower(problem, knobs, memory);
+  const ir::Program& program = repacked->program;
+  Steps steps;
+  for (const ir::Group& copy : repacked->copies) {
+    const ir::TensorId tensor = copy.stores.front().tensor;
+    memory.add_tensor(tensor, program.tensors[tensor].type);
+    std::ranges::move(default_steps({program, copy, problem.target}, {}, memory), std::back_inserter(steps));
+  }
+  std::ranges::move(kPlainWindow.lower({program, repacked->group, problem.target}, knobs, memory),
+                    std::back_inserter(steps));
+  return steps;
+}
+
 }  // namespace
 
 const Template kMap = arranged<pointwise_anchor, kCpuPointwise, kGpuPointwise>("map", matches_map);
-const Template kWindow = arranged<reducing_anchor, kCpuPointwise, kGpuPointwise>("window", matches_window);
+const Template kWindow = {.name = "window",
+                          .matches = matches_window,
+                          .candidates = window_candidates,
+                          .lower = lower_window,
+                          .loops_over_bricks = true};
 const Template kReduce = arranged<reducing_anchor, kCpuTeams, kGpuTeams>("reduce", matches_teams<false>);
 const Template kRows = arranged<reducing_anchor, kCpuTeams, kGpuTeams>("rows", matches_teams<true>);
 const Template kTotals = arranged<totalling_anchor, kCpuTeams, kGpuTeams>("totals", matches_totals, true);

@@ -44,6 +44,9 @@ extern const Arranger kGpuPointwise;
 extern const Arranger kCpuTeams;
 extern const Arranger kGpuTeams;
 
+/// The size of the fewest equal shares of `count` that are no larger than `most`.
+inline int64_t evenly(int64_t count, int64_t most) { return ceil_div(count, ceil_div(count, most)); }
+
 /// The most vectors that a thread may have at once, which bounds the size of the code.
 inline constexpr int kMostItems = 1024;
 /// The points that make a CPU's work-group worth its start.

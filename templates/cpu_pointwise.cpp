@@ -19,8 +19,6 @@ struct Cell {
   double accesses;
 };
 
-int64_t evenly(int64_t count, int64_t most) { return ceil_div(count, ceil_div(count, most)); }
-
 /// Gives each work-group a rectangle of about `cells` cells, `width` of them along the output if the input is as long.
 void take_rectangles(Arrangement& arrangement, AxisTiling& input, int64_t cells, int64_t width) {
   AxisTiling& output = arrangement.kept.axes.back();
@@ -100,8 +98,10 @@ class Options {
     const bool is_map = anchor_.stages.empty();
     const bool crosses = crossing_axis(anchor_.survey, cell_.cells.kept()).has_value();
     const bool may_stage = crosses && is_map && knobs["patch"] == 1;
-    // A window's several runs of output are often slow to stream.
-    const bool streams = is_map && cell_.cells.outgrows_caches();
+    // A window's several runs of output are often slow to stream, and spilled registers wait behind streamed stores.
+    constexpr double kSpillingInstructions = 40;
+    const bool streams =
+        is_map && cell_.cells.outgrows_caches() && anchor_.survey.instructions() < kSpillingInstructions;
     knobs["threads"] = 1;
     knobs["stores"] = candidates.values("stores", {streams ? kPastCaches : 1}).front();
     knobs["route"] = candidates.values("route", {may_stage ? kThroughLocalMemory : 1}).front();

@@ -12,6 +12,12 @@ namespace {
 constexpr int64_t kRowsOnCpu = 1024;
 constexpr int64_t kPointsInCache = 65536;
 
+/// States with several fields are costly to merge, so each trip should bring more terms.
+bool merges_slowly(const Anchor& anchor) {
+  return std::ranges::any_of(anchor.stages.front().reductions,
+                             [](const ir::Reduce& reduce) { return Reducer::fields(reduce).size() > 1; });
+}
+
 /// How many cells of rows that lie side by side read the same stretch of memory: along the lanes, and along taps.
 int64_t neighbouring_cells(const Anchor& anchor, const Cells& cells) {
   int64_t count = 1;
@@ -38,8 +44,10 @@ std::optional<Arrangement> arrange_cells(const Anchor& anchor, Cells cells, cons
                           .streamed = knob(knobs, "stores") == kPastCaches && cells.streams(),
                           .lines_ahead = knob(knobs, "prefetch")};
   Tiling& reduced = arrangement.reduced;
-  if (!cells.lanes_reduce())
-    reduced.repeats = static_cast<int>(std::min<int64_t>(items > 1 ? 2 * items / length : 1, reduced.steps()));
+  const int repeats = items == 1                                              ? 1
+                      : merges_slowly(anchor) && anchor.spread_stores.empty() ? 2 * items
+                                                                              : 2 * items / length;
+  if (!cells.lanes_reduce()) reduced.repeats = static_cast<int>(std::min<int64_t>(repeats, reduced.steps()));
   if (int64_t{arrangement.kept.items()} * reduced.items() > kMostItems) return std::nullopt;
   arrangement.parts = knob(knobs, "parts");
   arrangement.parts = ceil_div(reduced.steps(), arrangement.trips().total());
@@ -47,10 +55,24 @@ std::optional<Arrangement> arrange_cells(const Anchor& anchor, Cells cells, cons
   int64_t steps = ceil_div(kPointsOnCpu, arrangement.trips().total() * cells.points() * reduced.repeats);
   if (!cells.lanes_reduce()) steps = std::max(steps, neighbouring_cells(anchor, cells));
   if (anchor.sums_columns()) steps = std::max(steps, std::min(ceil_div(rows, kGroupsOnCpu), kMostSummedSteps));
-  arrangement.steps = ceil_div(rows, ceil_div(rows, steps));
+  arrangement.steps = evenly(rows, steps);
   if (!anchor.totals.empty() && !can_make_subtotals(anchor, arrangement)) return std::nullopt;
   arrangement.prefetches_next_row = arrangement.streamed && cells.lanes_reduce() && rows > 1 &&
                                     arrangement.parts == 1 && reduced.cells() * cells.points() <= kPointsInCache;
+  return arrangement;
+}
+
+/// Gives each lane a short row of its own, which is transposed in registers, so that no lanes need be merged.
+std::optional<Arrangement> turn_rows(const Target& target, const Anchor& anchor, const Knobs& knobs) {
+  const Cells cells(anchor, target, anchor.lead(), knob(knobs, "vector_width"), false);
+  Arrangement arrangement{.kept = {cells.kept()},
+                          .reduced = {cells.reduced()},
+                          .vector_width = knob(knobs, "vector_width"),
+                          .lines_ahead = knob(knobs, "prefetch")};
+  for (AxisTiling& tiled : arrangement.reduced.axes)
+    tiled.patch = static_cast<int>(ceil_div(tiled.axis.extent, tiled.phases));
+  if (arrangement.kept.items() > 1) return std::nullopt;
+  arrangement.steps = evenly(arrangement.kept.steps(), ceil_div(kPointsOnCpu, arrangement.points_in_trip()));
   return arrangement;
 }
 
@@ -67,10 +89,13 @@ int proposed_parts(const Anchor& anchor, const Cells& cells, const Arrangement& 
 
 /// A short row is taken whole, which leaves its masks constant.
 int proposed_items(const Anchor& anchor, const Cells& cells) {
-  // States with several fields are costly to merge, so each trip should bring more terms.
-  const auto is_costly = [](const ir::Reduce& reduce) { return Reducer::fields(reduce).size() > 1; };
-  const bool merges_slowly = cells.lanes_reduce() && std::ranges::any_of(anchor.stages.front().reductions, is_costly);
-  const int items = std::max((merges_slowly ? 128 : 64) / cells.points(), 1);
+  // More chains of costly arithmetic than six, side by side, spill their registers.
+  const bool computes_slowly = cells.lanes_reduce() && anchor.survey.instructions() > 20;
+  const int items = std::max((cells.lanes_reduce() && merges_slowly(anchor) ? 128
+                              : computes_slowly                             ? 48
+                                                                            : 64) /
+                                 cells.points(),
+                             1);
   if (!cells.lanes_reduce()) return items;
   const int64_t row = cells.reduced().back().cells();
   return row <= 8 && row * cells.points() <= 1024 ? std::max(items, static_cast<int>(row)) : items;
@@ -80,31 +105,57 @@ int proposed_items(const Anchor& anchor, const Cells& cells) {
 class Options {
  public:
   Options(const Target& target, const Anchor& anchor, int vector_width, int patch)
-      : anchor_(anchor), cells_(anchor, target, anchor.lead(), vector_width, true) {
+      : target_(target), anchor_(anchor), cells_(anchor, target, anchor.lead(), vector_width, true) {
     cells_.grow(patch);
     cells_.align();
   }
 
   int points() const { return cells_.points(); }
-  std::optional<Arrangement> arrange(const Knobs& knobs) const { return arrange_cells(anchor_, cells_, knobs); }
+  std::optional<Arrangement> arrange(const Knobs& knobs) const {
+    if (knob(knobs, "route") != kThroughLocalMemory) return arrange_cells(anchor_, cells_, knobs);
+    return can_turn_rows() ? turn_rows(target_, anchor_, knobs) : std::nullopt;
+  }
 
   void propose(Candidates& candidates, Knobs knobs) const {
-    for (const char* name : {"threads", "team", "parts", "exchange", "route"}) knobs[name] = 1;
-    knobs["stores"] = candidates.values("stores", {cells_.outgrows_caches() ? kPastCaches : 1}).front();
-    knobs["prefetch"] = candidates
-                            .values("prefetch", {!cells_.lanes_reduce()     ? kLinesAheadOfShortRuns
-                                                 : cells_.outgrows_caches() ? kLinesAheadOfMemory
-                                                                            : 1})
-                            .front();
+    for (const char* name : {"threads", "team", "parts", "exchange", "items"}) knobs[name] = 1;
+    const bool is_large = cells_.outgrows_caches();
+    const int lines = !cells_.lanes_reduce() ? kLinesAheadOfShortRuns : is_large ? kLinesAheadOfMemory : 1;
+    knobs["stores"] = candidates.values("stores", {is_large ? kPastCaches : 1}).front();
+    knobs["prefetch"] = candidates.values("prefetch", {lines}).front();
+    for (const int route : candidates.values("route", {1, kThroughLocalMemory})) {
+      knobs["route"] = route == kThroughLocalMemory && can_turn_rows() ? route : 1;
+      knobs["route"] == 1 ? propose_along_memory(candidates, knobs) : propose_turned(candidates, knobs);
+    }
+  }
+
+ private:
+  bool can_turn_rows() const {
+    constexpr int kLongestTurned = 64;
+    return cells_.lanes_reduce() && anchor_.totals.empty() && !cells_.kept().empty() &&
+           ir::points_of(anchor_.reduced) <= kLongestTurned;
+  }
+
+  /// A vector that is longer than the row is assembled element by element.
+  void propose_turned(Candidates& candidates, const Knobs& knobs) const {
+    const std::optional<Arrangement> turned = arrange(knobs);
+    if (!turned) return;
+    const double length = ir::points_of(anchor_.reduced);
+    const int lanes = turned->kept.lanes();
+    candidates.add(knobs, (length > 4 && length < lanes ? 8.0 : 3.0) / lanes * padding(turned->kept.axes));
+  }
+
+  void propose_along_memory(Candidates& candidates, Knobs knobs) const {
+    constexpr double kMergingLanes = 12;
     knobs["items"] = candidates.values("items", {proposed_items(anchor_, cells_)}).front();
     const std::optional<Arrangement> whole = arrange(knobs);
     if (!whole) return;
     knobs["parts"] = candidates.values("parts", {proposed_parts(anchor_, cells_, *whole)}).front();
     if (!arrange(knobs)) return;
-    candidates.add(knobs, (1.0 / knob(knobs, "vector_width") + cells_.accesses()) * cells_.padding());
+    const double merging = can_turn_rows() ? kMergingLanes / ir::points_of(anchor_.reduced) : 0;
+    candidates.add(knobs, (1.0 / knob(knobs, "vector_width") + cells_.accesses()) * cells_.padding() + merging);
   }
 
- private:
+  const Target& target_;
   const Anchor& anchor_;
   Cells cells_;
 };

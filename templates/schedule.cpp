@@ -15,8 +15,8 @@ namespace kiln::templates {
 namespace {
 
 /// The most particular come first: the first that matches a group is its default.
-constexpr std::array kTemplates = {&kScan, &kScatter, &kContraction, &kBlocked, &kTotals,
-                                   &kRows, &kWindow,  &kReduce,      &kMap};
+constexpr std::array kTemplates = {&kScan,    &kScatter, &kContraction, &kBlocked, &kTotals,
+                                   &kColumns, &kRows,    &kWindow,      &kReduce,  &kMap};
 
 const Template& template_named(std::string_view name) {
   std::vector<std::string_view> names;

@@ -22,12 +22,27 @@ Share::Share(Emitter& emitter, const Anchor& anchor, const Arrangement& arrangem
 }
 
 States Share::reduce(const Stage& stage) {
+  std::vector<std::pair<ir::Expr, Region>> kept;
   for (const ir::Reduce& reduce : stage.reductions) {
     compute_invariants({&reduce.term, 1});
-    if (is_worth_keeping(reduce)) keep(reduce.term);
+    if (!is_worth_keeping(reduce)) continue;
+    kept.emplace_back(
+        reduce.term,
+        emitter_.region(
+            {.name = "terms", .element = reduce.term.type(), .space = kir::Space::thread, .elements = slot_.extent()}));
   }
-  const auto inner = [&](const Index& trip, const LayoutBody& body) { return along_row(trip, body); };
+  const auto inner = [&](const Index& trip, const LayoutBody& add) {
+    return along_row(trip, [&](const ir::Layout& layout) {
+      Values states = add(layout);
+      for (const auto& [term, region] : kept) {
+        Evaluator points = rows_.nested(layout);
+        templates::store(points.points(), region, slot_, Mask(points.points()), points.evaluate(term));
+      }
+      return states;
+    });
+  };
   States states = accumulate(rows_, stage.reductions, arrangement_.trips(), arrangement_.reduced.lanes(), inner);
+  for (const auto& [term, region] : kept) rows_.keep(term, region, slot_);
   look_at_next_row();
   return merge_team(rows_, stage.reductions, std::move(states), arrangement_.team());
 }
@@ -171,7 +186,8 @@ bool Share::is_worth_keeping(const ir::Reduce& reduce) const {
   const Tiling& row = arrangement_.reduced;
   const bool fits = row.steps() * row.items() * row.lanes() * size_of(reduce.term.type()) <= kMostBytes;
   const bool is_one_row = arrangement_.kept.items() * arrangement_.kept.lanes() == 1 && arrangement_.parts == 1;
-  if (emitter_.target().is_simt() || !fits || !is_one_row || row.steps() == 1 || !row.cuts().empty()) return false;
+  const bool has_slots = row.cuts().empty() && (anchor_.totals.empty() || anchor_.sums_columns());
+  if (emitter_.target().is_simt() || !fits || !is_one_row || row.steps() == 1 || !has_slots) return false;
   const auto outside_reductions = [](const ir::Expr& root) {
     return ir::post_order({&root, 1}, [](const ir::Expr& node) { return !node.as<ir::Reduce>(); });
   };
@@ -184,25 +200,10 @@ bool Share::is_worth_keeping(const ir::Reduce& reduce) const {
          });
 }
 
-void Share::keep(const ir::Expr& term) {
-  Index position;
-  int64_t elements = 1;
-  for (const AxisTiling& tiled : arrangement_.reduced.axes) {
-    position = position * tiled.axis.extent + tiled.axis.variable();
-    elements *= tiled.axis.extent;
-  }
-  const Region terms =
-      emitter_.region({.name = "terms", .element = term.type(), .space = kir::Space::thread, .elements = elements});
-  sweep_row([&](Evaluator& points, const Index&) {
-    templates::store(points.points(), terms, position, points.existing(), points.evaluate(term));
-  });
-  rows_.keep(term, terms, position);
-}
-
 ir::Layout Share::row_layout(const Index& trip) const {
   ir::Layout layout = named(arrangement_.reduced.layout(part_ * arrangement_.trips().total() + trip, member_,
                                                         rows_.points().layout().coordinates));
-  if (!arrangement_.staged) return layout;
+  if (!arrangement_.staged && emitter_.target().is_simt()) return layout;
   const ir::Layout& outer = rows_.points().layout();
   Index slot = trip;
   for (const ir::Layout* level : {&outer, &std::as_const(layout)}) {
@@ -219,7 +220,15 @@ Values Share::along_row(const Index& trip, const LayoutBody& body) const {
   std::vector<Condition> tests = arrangement_.edges_along_rows() ? anchor_.survey.tests() : std::vector<Condition>();
   std::erase_if(tests,
                 [&](const Condition& test) { return std::ranges::count(rows_.points().layout().known, test) > 0; });
-  return split_interior(emitter_, layout, tests, anchor_.kept, body);
+  const int64_t last = arrangement_.trips().total() - 1;
+  if (emitter_.target().is_simt() || !tests.empty() || last == 0 || arrangement_.reduced.axes.size() > 1 ||
+      !row_layout(0).bounds.empty() || !row_layout(last - 1).bounds.empty() || layout.bounds.empty())
+    return split_interior(emitter_, layout, tests, anchor_.kept, body);
+  // Only the last trip is short, so it is known which of its points exist.
+  ir::Layout whole = layout;
+  whole.bounds.clear();
+  return emitter_.branch(
+      emitter_.test(Condition::less(trip, last)), [&] { return body(whole); }, [&] { return body(row_layout(last)); });
 }
 
 ir::Layout Share::named(ir::Layout layout) const {

@@ -42,7 +42,6 @@ class Share {
   void look_at_next_row();
   /// A CPU keeps a row of costly terms in its cache if the stores need them again, as softmax does its exponentials.
   bool is_worth_keeping(const ir::Reduce& reduce) const;
-  void keep(const ir::Expr& term);
   ir::Layout row_layout(const ir::Index& trip) const;
   kir::Values along_row(const ir::Index& trip, const LayoutBody& body) const;
   /// Offers the user's names for the coordinates.
@@ -54,7 +53,7 @@ class Share {
   ir::Index part_;
   ir::Index member_;
   Evaluator rows_;
-  ir::Variable slot_{"slot", arrangement_.points_in_group()};  ///< Where a point is held in local memory.
+  ir::Variable slot_{"slot", arrangement_.points_in_group()};  ///< Where a point is held, or its term kept.
 };
 
 }  // namespace kiln::templates

@@ -14,6 +14,8 @@ extern const Template kReduce;
 extern const Template kRows;
 /// The same, while it adds up sums across the rows, as the gradient of a norm needs.
 extern const Template kTotals;
+/// On a CPU, long rows that lie side by side: their reductions, and then a map.
+extern const Template kColumns;
 /// Sums of products as matrix products on tensor cores: convolutions, their gradients, batched matrix products.
 extern const Template kContraction;
 /// The same on a CPU, in blocks that fit its caches and registers. The terms may be any function of two elements.

@@ -66,6 +66,10 @@ class Cutter {
       Chunk chunk{.address = emitter_.address(region_.buffer, first), .slots = {{}}, .readable = true};
       for (int i = 0; i < points_.lanes(); ++i) chunk.slots[0].push_back({item, i});
       chunks_.push_back(std::move(chunk));
+    } else if (stride && emitter_.target().unaligned_vectors && std::abs(*stride) >= widest_) {
+      // Each lane's own run is cut alike, which leaves squares to transpose.
+      for (int i = 0; i < points_.lanes(); ++i)
+        family_of(first, i).points[first.constant() + i * *stride].push_back({item, i});
     } else if (stride) {
       Family& family = family_of(first);
       for (int i = 0; i < points_.lanes(); ++i) family.points[first.constant() + i * *stride].push_back({item, i});
@@ -94,9 +98,10 @@ class Cutter {
     }
   }
 
-  Family& family_of(const Index& position) {
-    const auto [found, is_new] = family_numbers_.try_emplace(position - position.constant(), families_.size());
-    if (is_new) families_.push_back({.base = found->first});
+  Family& family_of(const Index& position, int lane = 0) {
+    const Index base = position - position.constant();
+    const auto [found, is_new] = family_numbers_.try_emplace(base + lane, families_.size());
+    if (is_new) families_.push_back({.base = base});
     return families_[found->second];
   }
 
@@ -108,10 +113,18 @@ class Cutter {
       origin = -((family.base + region_.offset) % width).constant();
     }
     for (auto next = family.points.begin(); next != family.points.end();) {
-      const int64_t start = next->first - floor_mod(next->first - origin.value_or(next->first), width);
+      const int64_t start =
+          origin ? next->first - floor_mod(next->first - *origin, width) : free_start(family, next->first, width);
       cut_block(family, start, width);
       next = family.points.lower_bound(start + width);
     }
+  }
+
+  /// Where vectors may lie anywhere, the last one of a run steps back into the one before, to be whole.
+  static int64_t free_start(const Family& family, int64_t first, int width) {
+    const auto end = family.points.lower_bound(first + width);
+    const int64_t start = std::prev(end)->first + 1 - width;
+    return std::distance(family.points.lower_bound(start), end) == width ? start : first;
   }
 
   /// Halves an aligned block until an access to it wastes nothing, or is a load that needs both halves.

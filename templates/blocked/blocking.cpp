@@ -83,6 +83,8 @@ Blocking::Blocking(const Gemm& product, const Target& target, const Knobs& knobs
   splits = ceil_div(count(depth), ceil_div(count(depth), knob(knobs, "splits")));
 
   std::ranges::sort(rows, {}, [&](AxisId axis) { return std::pair(-gemm.left.stride(axis), axis); });
+  // A job skips the blocks past the end of a lone axis, so only the last tile needs a part of one.
+  if (rows.size() == 1 && count(rows) > 1 && !gemm.axes[rows[0]].indivisible) tiles[rows[0]] = round_up(tiles[rows[0]], height);
   std::ranges::sort(depth, {}, [&](AxisId axis) { return std::pair(tiles[axis], axis); });
 }
 

@@ -116,7 +116,19 @@ class Job {
     loops.push_back(tile_.block());
     loops.emplace_back("rows", padded_rows() / blocking_.height);
     emitter_.comment("Multiply, one block of sums at a time.");
-    loop_nest(emitter_, loops, [&](const Substitution& counters) { multiply_block(counters); });
+    loop_nest(emitter_, loops, [&](const Substitution& counters) {
+      emitter_.when(has_outputs(corner, counters), [&] { multiply_block(counters); });
+    });
+  }
+
+  /// False for a block that lies past the end of the lanes' axis, or of the slowest axis of the rows.
+  Value has_outputs(const Corner& corner, const Substitution& counters) {
+    const auto starts_inside = [&](AxisId axis, const Index& offset) {
+      return emitter_.test(Condition::less(corner[axis] + offset, blocking_.gemm.axes[axis].extent()));
+    };
+    const Substitution first_row = tile_.offsets(blocking_.rows, counters.back().second * blocking_.height);
+    return emitter_.apply(ir::Operator::bit_and, {starts_inside(blocking_.lane_axis, counters.end()[-2].second * blocking_.width()),
+                           starts_inside(blocking_.rows.front(), first_row.front().second)});
   }
 
   /// The last two counters are the block of columns and the block of rows.

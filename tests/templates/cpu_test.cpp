@@ -86,13 +86,30 @@ TEST_CASE("a padded window over a broadcast input may lie inside another reducti
 }
 
 TEST_CASE("a row of exponentials is computed once") {
-  check_default("rows", operation("softmax", {}, {{"x", "f32[3,203]"}}), "terms[203]", {"cpu", "opencl"});
+  check_default("rows", operation("softmax", {}, {{"x", "f32[3,203]"}}), "terms[", {"cpu", "opencl"});
 }
 
 TEST_CASE("the moments of rows that lie side by side count only the terms that pass") {
   Spec spec = operation("", {}, {{"x", "f32[3,500,7]"}});
   spec.source = "def f(x: T[A, M, N]) -> (y: T[A, N]) { y[a, n] = var(m where x[a, m, n] > 0: x[a, m, n]) }";
   check_default("reduce", spec);
+}
+
+TEST_CASE("short rows each take a lane") {
+  check_default("rows", operation("softmax", {}, {{"x", "f32[203,10]"}}), "column1_", {"cpu", "opencl"});
+  check_default("rows", operation("layer_norm", {}, {{"x", "f16[5,41,27]"}, {"scale", "f32[27]"}}), "column1_");
+}
+
+TEST_CASE("long rows that lie side by side are reduced first, and then spread by a map") {
+  Spec spec = channels_last(operation("mvn", {}, {{"x", "f32[2,35,33,33]"}, {"shift", "f32[35]"}}), {"x", "y"});
+  check_default("columns", spec, "of_row", {"cpu", "opencl"});
+  spec.tensors["y"] = {.same_as = "x"};
+  check_default("columns", spec);
+}
+
+TEST_CASE("a window reads a copy of a filter that lies across its output") {
+  const Spec spec = operation("conv", {{"groups", 19}, {"pad", 1}}, {{"x", "f32[2,19,9,11]"}, {"w", "f32[19,1,3,3]"}});
+  check_default("window", channels_last(spec, {"x", "y"}), "repacked_w");
 }
 
 TEST_CASE("a transposition stays in registers") {
