@@ -97,18 +97,20 @@ class Lowering {
     const std::vector<Turned> turned =
         turns ? turn_inputs(emitter, anchor_, arrangement.kept, group * arrangement.steps, arrangement.vector_width)
               : std::vector<Turned>();
-    emitter.for_share("step", group / arrangement.parts, arrangement.steps, arrangement.kept.steps(),
-                      [&](const Index& step) {
-                        ir::Layout layout = kept_layout(emitter, arrangement, step);
-                        emitter.when(may_lie_inside(emitter, arrangement.kept, step, layout), [&] {
-                          split_interior(emitter, layout, tests, anchor_.reduced, [&](const ir::Layout& rows) {
-                            Share share(emitter, anchor_, arrangement, step, rows, group % arrangement.parts);
-                            share.read_from(turned);
-                            work(share, step);
-                            return Values{};
-                          });
-                        });
-                      });
+    emitter.for_share(
+        "step", group / arrangement.parts, arrangement.steps, arrangement.kept.steps(), [&](const Index& step) {
+          ir::Layout layout = kept_layout(emitter, arrangement, step);
+          // Every row writes its own subtotals, even if they are 0.
+          const bool may_skip = anchor_.totals.empty() || anchor_.sums_columns();
+          emitter.when(may_skip ? may_lie_inside(emitter, arrangement.kept, step, layout) : emitter.boolean(true), [&] {
+            split_interior(emitter, layout, tests, anchor_.reduced, [&](const ir::Layout& rows) {
+              Share share(emitter, anchor_, arrangement, step, rows, group % arrangement.parts);
+              share.read_from(turned);
+              work(share, step);
+              return Values{};
+            });
+          });
+        });
   }
 
   void prefetch_step(Emitter& emitter, const Index& step, const Index& part) const {
@@ -258,7 +260,25 @@ std::vector<const Touch*> row_inputs(const Anchor& anchor) {
 }
 
 Steps lower(const Problem& problem, const Anchor& anchor, const Arrangement& arrangement, Memory& memory) {
-  return Lowering(problem, anchor, arrangement, memory).run();
+  const Cuts cuts = arrangement.reduced.cuts();
+  if (cuts.empty() || anchor.spread_stores.empty()) return Lowering(problem, anchor, arrangement, memory).run();
+  // Only a row that fits in one brick can be held from stage to stage, so such rows get kernels of their own.
+  Arrangement holding = arrangement;
+  for (AxisTiling& tiled : holding.reduced.axes) {
+    if (tiled.axis.cut) tiled.axis.cut = tiled.axis.cut->single();
+  }
+  Arrangement looping = arrangement;
+  looping.staged = false;
+  const Index is_long = min(max(count_bricks(cuts) - 1, 0), 1);
+  Steps steps;
+  for (const auto& [variant, is_used] : {std::pair(&holding, 1 - is_long), std::pair(&looping, is_long)}) {
+    for (auto& step : Lowering(problem, anchor, *variant, memory).run()) {
+      auto& kernel = std::get<kir::Kernel>(steps.emplace_back(std::move(step)));
+      kernel.bricks = kernel.bricks * is_used;
+      kernel.comment = variant == &holding ? "For rows that fit in one brick." : "For longer rows.";
+    }
+  }
+  return steps;
 }
 
 }  // namespace kiln::templates

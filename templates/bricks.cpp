@@ -45,6 +45,12 @@ Expr read_back(const ir::Store& store, const ir::Substitution& at = {}) {
   return ir::substitute(ir::access(store.tensor, store.value.type(), store.subscripts), at);
 }
 
+ir::Group replaced(ir::Group group, const Expr& node, const Expr& replacement) {
+  for (ir::Store& store : group.stores)
+    store.value = ir::rewrite(store.value, [&](const Expr& each) { return each == node ? replacement : each; });
+  return group;
+}
+
 /// A reduction over the terms up to a place that one other index decides, counted from one end.
 struct Running {
   Variable along;
@@ -76,6 +82,12 @@ Cut::Cut(const Variable& variable, int64_t length, bool never_empty)
       number_(variable.name() + "_brick", std::max<int64_t>(count_.range().high, 2)),
       within_(variable.name(), length) {}
 
+Cut Cut::single() const {
+  Cut cut = *this;
+  cut.count_ = 1;
+  return cut;
+}
+
 Index count_bricks(const Cuts& cuts) {
   Index count = 1;
   for (const Cut& cut : cuts) count = count * cut.count();
@@ -97,7 +109,7 @@ Bricks::Bricks(const Problem& problem)
 }
 
 std::optional<Bricks> Bricks::of(const Problem& problem, const Template& one) {
-  if (one.makes_totals) return std::nullopt;
+  if (one.makes_totals && !problem.group.totals) return std::nullopt;
   Bricks bricks(problem);
   std::vector<Expr> dynamic = ir::post_order(values_of(problem.group));
   std::erase_if(dynamic, std::not_fn(is_dynamic_reduction));
@@ -107,7 +119,8 @@ std::optional<Bricks> Bricks::of(const Problem& problem, const Template& one) {
   }
   // A row that is reduced is also written by the loop over its bricks.
   const std::optional<Anchor> anchor = one.loops_over_bricks ? find_anchor(problem) : std::nullopt;
-  bricks.cut_domain(anchor ? anchor->reduced : std::vector<Variable>());
+  const ir::Substitution in_brick = bricks.cut_domain(anchor ? anchor->reduced : std::vector<Variable>());
+  if (one.makes_totals && !bricks.split_totals(*problem.group.totals, in_brick)) return std::nullopt;
   return bricks;
 }
 
@@ -116,9 +129,14 @@ ir::Store Bricks::add_tensor(std::string name, const std::vector<Variable>& indi
   return {static_cast<ir::TensorId>(program_.tensors.size() - 1), {indices.begin(), indices.end()}, value};
 }
 
-void Bricks::finish_later(const Expr& node, const Expr& result) {
-  for (ir::Store& store : sequels_.emplace_back(Sequel{brick_}).group.stores)
-    store.value = ir::rewrite(store.value, [&](const Expr& each) { return each == node ? result : each; });
+Expr Bricks::store_part(const Expr& part, std::vector<Variable> domain, std::vector<ir::Store>& stores) {
+  std::vector<Variable> bricks;
+  for (const Cut& cut : cuts_) bricks.emplace_back(cut.number().name(), cut.count());
+  domain.insert(domain.begin(), bricks.begin(), bricks.end());
+  ir::Store& store = stores.emplace_back(add_tensor("brick_sums", domain, part));
+  Expr total = ir::reduce(ir::Reducer::sum, bricks, ir::boolean(true), read_back(store));
+  for (std::size_t i = 0; i < cuts_.size(); ++i) store.subscripts[i] = Index::uniform(cuts_[i].number(), 0);
+  return total;
 }
 
 /// Each brick scans its own terms. A result combines one of those with all the bricks before it.
@@ -156,7 +174,8 @@ bool Bricks::split_scan(const Expr& node) {
   const Expr result =
       ir::apply(*combiner, {read_back(before, {{brick, last / length}}), read_back(local, {{place, last}})});
   const Expr nothing = ir::reduce(whole.reducer, {}, ir::boolean(false), whole.term);
-  finish_later(node, ir::apply(Operator::select, {ir::test(Condition::non_negative(last)), result, nothing}));
+  sequels_.push_back({replaced(
+      brick_, node, ir::apply(Operator::select, {ir::test(Condition::non_negative(last)), result, nothing}))});
 
   along = cut.within();
   std::ranges::replace(local.subscripts, Index(place), cut.first() + cut.within());
@@ -168,33 +187,44 @@ bool Bricks::split_sum(const Expr& node) {
   const ir::Reduce& whole = *node.as<ir::Reduce>();
   if (whole.reducer != ir::Reducer::sum) return false;
   const Survey survey = survey_of(problem());
-  std::vector<Variable> parts;
   std::vector<Variable> summed = whole.variables;
   ir::Substitution in_brick;
   std::vector<Expr> tests;
   for (Variable& variable : summed) {
     if (!variable.is_dynamic()) continue;
     const Cut& cut = cuts_.emplace_back(variable, survey.brick_length(variable));
-    parts.emplace_back(cut.number().name(), cut.count());
     in_brick.emplace_back(variable, cut.first() + cut.within());
     tests.push_back(ir::test(Condition::less(cut.within(), cut.left())));
     variable = cut.within();
   }
   tests.push_back(ir::substitute(whole.condition, in_brick));
 
-  std::vector<Variable> indices = domain_in_store_order(problem());
-  indices.insert(indices.begin(), parts.begin(), parts.end());
-  ir::Store part =
-      add_tensor("brick_sums", indices,
-                 ir::reduce(whole.reducer, summed, ir::conjunction(tests), ir::substitute(whole.term, in_brick)));
-  finish_later(node, ir::reduce(whole.reducer, parts, ir::boolean(true), read_back(part)));
-  sequels_.back().request = {"map"};
-  for (std::size_t i = 0; i < parts.size(); ++i) part.subscripts[i] = Index::uniform(cuts_[i].number(), 0);
-  brick_.stores = {part};
+  const Expr part = ir::reduce(whole.reducer, summed, ir::conjunction(tests), ir::substitute(whole.term, in_brick));
+  std::vector<ir::Store> stores;
+  sequels_.push_back({replaced(brick_, node, store_part(part, domain_in_store_order(problem()), stores)), {"map"}});
+  brick_.stores = std::move(stores);
   return true;
 }
 
-void Bricks::cut_domain(const std::vector<Variable>& kept_whole) {
+/// Only the rows that the totals run across may be cut.
+bool Bricks::split_totals(const ir::Totals& totals, const ir::Substitution& in_brick) {
+  if (any_dynamic(totals.group.domain) || has_dynamic_variables(brick_)) return false;
+  std::vector<Expr> inside;
+  for (const Cut& cut : cuts_) inside.push_back(ir::test(Condition::less(cut.within(), cut.left())));
+  ir::Totals own = totals;
+  own.group.stores.clear();
+  ir::Group sequel = totals.group;
+  for (auto& [node, term] : own.sums) {
+    sequel = replaced(sequel, node, store_part(node, totals.group.domain, own.group.stores));
+    term = ir::apply(Operator::select,
+                     {ir::conjunction(inside), ir::substitute(term, in_brick), ir::constant(term.type(), 0)});
+  }
+  sequels_.push_back({sequel, {"map"}});
+  brick_.totals = std::make_shared<const ir::Totals>(std::move(own));
+  return true;
+}
+
+ir::Substitution Bricks::cut_domain(const std::vector<Variable>& kept_whole) {
   const Survey survey = survey_of(problem());
   ir::Substitution in_brick;
   for (Variable& variable : brick_.domain) {
@@ -211,6 +241,7 @@ void Bricks::cut_domain(const std::vector<Variable>& kept_whole) {
     for (Index& subscript : store.subscripts) subscript = subscript.substitute(in_brick);
     store.value = ir::substitute(store.value, in_brick);
   }
+  return in_brick;
 }
 
 Steps Bricks::lower(Memory& memory, const std::function<Steps()>& lower_one) const {

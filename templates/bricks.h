@@ -35,11 +35,13 @@ class Bricks {
 
   bool split_scan(const ir::Expr& node);
   bool split_sum(const ir::Expr& node);
-  void cut_domain(const std::vector<ir::Variable>& kept_whole);
+  /// Gives each variable of the domain that it cuts, in terms of a brick.
+  ir::Substitution cut_domain(const std::vector<ir::Variable>& kept_whole);
+  bool split_totals(const ir::Totals& totals, const ir::Substitution& in_brick);
+  /// Makes each brick store its own part of a sum over `domain`, and gives the sum of those parts.
+  ir::Expr store_part(const ir::Expr& part, std::vector<ir::Variable> domain, std::vector<ir::Store>& stores);
   /// Adds a dense tensor over some variables, and gives a store of `value` to it.
   ir::Store add_tensor(std::string name, const std::vector<ir::Variable>& indices, const ir::Expr& value);
-  /// Leaves the group's stores to a last group, with `result` in the place of `node`.
-  void finish_later(const ir::Expr& node, const ir::Expr& result);
 
   ir::Program program_;
   std::size_t first_added_;  ///< Of its tensors.

@@ -16,11 +16,14 @@ class Cut {
   /// With `never_empty`, there is a piece even if the size is 0.
   Cut(const ir::Variable& variable, int64_t length, bool never_empty = false);
 
+  /// The same cut, for where it makes no more than one piece.
+  Cut single() const;
+
   const ir::Variable& number() const { return number_; }  ///< Of the piece. It is used as a uniform.
   const ir::Variable& within() const { return within_; }  ///< Runs over one piece.
   const ir::Index& count() const { return count_; }
   /// Where the piece starts, and how much of the variable is left from there.
-  ir::Index first() const { return ir::Index::uniform(number_, 0) * within_.extent(); }
+  ir::Index first() const { return count_ == 1 ? 0 : ir::Index::uniform(number_, 0) * within_.extent(); }
   ir::Index left() const { return size_ - first(); }
 
  private:

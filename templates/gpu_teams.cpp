@@ -71,8 +71,7 @@ class Options {
     arrangement.parts = ceil_div(arrangement.reduced.steps(), arrangement.trips().total());
     if (knob(knobs, "exchange") > static_cast<int>(Exchange::cluster)) return std::nullopt;
     if (arrangement.parts > 1) arrangement.exchange = static_cast<Exchange>(knob(knobs, "exchange"));
-    arrangement.staged = knob(knobs, "route") == kThroughLocalMemory && arrangement.reduced.cuts().empty() &&
-                         spreads() && is_one_kernel(arrangement);
+    arrangement.staged = knob(knobs, "route") == kThroughLocalMemory && spreads() && is_one_kernel(arrangement);
     if (arrangement.staged ? resident_groups(arrangement) == 0 : merging_bytes(arrangement) > target_.local_bytes)
       return std::nullopt;
     if (arrangement.exchange == Exchange::cluster && arrangement.parts > target_.max_cluster()) return std::nullopt;

@@ -11,7 +11,7 @@ Axis axis_of(const ir::Variable& variable, int64_t length) {
 Cuts Tiling::cuts() const {
   Cuts found;
   for (const AxisTiling& tiled : axes) {
-    if (tiled.axis.cut) found.push_back(*tiled.axis.cut);
+    if (tiled.axis.cut && tiled.axis.cut->count() != 1) found.push_back(*tiled.axis.cut);
   }
   return found;
 }

@@ -58,6 +58,7 @@ struct Tiling {
   int items() const;
   int64_t cells() const;
   int64_t steps() const { return ceil_div(cells(), int64_t{threads} * repeats); }
+  /// Those that may make several pieces.
   Cuts cuts() const;
   /// No point of this step, or of a later one, lies before this place along the outermost axis.
   ir::Index start_of(const ir::Index& step) const;

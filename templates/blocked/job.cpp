@@ -62,6 +62,20 @@ class Job {
         panels_(shared ? emitter.region(*shared) : scratch("panels", blocking.panel_elements())),
         sums_(scratch("sums", blocking.sum_elements())) {}
 
+  /// False where the tile lies past the end of a run-time size.
+  Value is_needed() const {
+    const Corner start =
+        tile_.locate({}, blocking_.job_axes(), emitter_.group_id() % blocking_.count(blocking_.job_axes()));
+    Value needed = emitter_.boolean(true);
+    for (const AxisId axis : blocking_.job_axes()) {
+      const Index tiles = tiles_inside(emitter_, blocking_.gemm, axis, blocking_.tiles[axis]);
+      if (tiles.as_constant()) continue;
+      needed = emitter_.apply(ir::Operator::bit_and,
+                              {needed, emitter_.test(Condition::less(start[axis], tiles * blocking_.tiles[axis]))});
+    }
+    return needed;
+  }
+
   void write(const ir::Variable& split) {
     const int64_t tiles = blocking_.count(blocking_.job_axes());
     const int64_t steps = blocking_.count(blocking_.depth);
@@ -284,7 +298,8 @@ Steps product_steps(const Problem& problem, const Pairing& pairing, const Blocki
     });
   }
   Emitter emitter(problem, memory, {.groups = blocking.jobs()});
-  Job(emitter, pairing, blocking, shared).write(split);
+  Job job(emitter, pairing, blocking, shared);
+  emitter.when(job.is_needed(), [&] { job.write(split); });
   steps.emplace_back(std::move(emitter).finish());
   return steps;
 }

@@ -131,6 +131,16 @@ int64_t Gemm::extent(Role role) const {
   return product;
 }
 
+Index tiles_inside(const Emitter& emitter, const Gemm& gemm, AxisId axis, int64_t tile) {
+  const int64_t all = ceil_div(gemm.axes[axis].extent(), tile);
+  for (const auto& [variable, index] : gemm.domain) {
+    const int64_t step = index.coefficient(gemm.axes[axis].variable).value_or(0);
+    const Index end = emitter.values_inside(variable);
+    if (step > 0 && !end.as_constant()) return min(max(divide_up(end - index.range().low, step * tile), 1), all);
+  }
+  return all;
+}
+
 std::vector<Expr> epilogue_nodes(const ir::Group& group, const Gemm& gemm) {
   std::vector<Expr> nodes;
   for (const ir::Store& store : group.stores) nodes.push_back(store.value);

@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "templates/template.h"
+#include "templates/emitter.h"
 
 namespace kiln::templates::contraction {
 
@@ -103,6 +103,9 @@ struct Gemm {
 
 /// Nothing if the group is no sum of products, or if `form` asks for phases, groups or lines that it lacks.
 std::optional<Gemm> as_gemm(const Problem& problem, Form form);
+
+/// How many tiles along an axis reach into the tensors: all of them, but in the last brick of a run-time size.
+ir::Index tiles_inside(const Emitter& emitter, const Gemm& gemm, AxisId axis, int64_t tile);
 
 /// The nodes of the stores that are not inside the sum.
 std::vector<ir::Expr> epilogue_nodes(const ir::Group& group, const Gemm& gemm);

@@ -18,6 +18,7 @@ class Pipeline {
         space_(space),
         tiling_(space.tiling()),
         groups_(emitter.kernel().grid.groups),
+        jobs_(define(emitter, "jobs", space.jobs_inside(emitter))),
         patch_(space),
         loader_(emitter, space, patch_, packed),
         multiplier_(emitter, space, patch_) {}
@@ -33,10 +34,10 @@ class Pipeline {
       return Values{};
     };
     const int64_t most_turns = ceil_div(tiling_.jobs(), groups_);
-    if (tiling_.jobs() % groups_ == 0) {
+    if (jobs_ == most_turns * groups_) {
       emitter_.repeat("turn", most_turns, {}, take_turn);
     } else {
-      const kir::Value turns = emitter_.index((tiling_.jobs() - 1 - emitter_.group_id()) / groups_ + 1);
+      const kir::Value turns = emitter_.index((jobs_ - 1 - emitter_.group_id()) / groups_ + 1);
       emitter_.loop({"turn", most_turns}, emitter_.index(0), turns, emitter_.index(1), {}, take_turn);
     }
   }
@@ -50,8 +51,7 @@ class Pipeline {
     const Index next = job_of(sequence / tiling_.steps);
     const Index job = define(emitter_, "next_job", min(next, tiling_.jobs() - 1));
     const Index step = define(emitter_, "next_step", step_of(job, sequence % tiling_.steps));
-    loader_.start(sequence, space_.at_step(space_.locate_job(emitter_, job), step),
-                  ir::Condition::less(next, tiling_.jobs()));
+    loader_.start(sequence, space_.at_step(space_.locate_job(emitter_, job), step), ir::Condition::less(next, jobs_));
   }
 
   void run_job(const Index& turn, const ir::Variable& split) {
@@ -77,6 +77,7 @@ class Pipeline {
   const TileSpace& space_;
   const Tiling& tiling_;
   int64_t groups_;
+  Index jobs_;
   Patch patch_;
   Loader loader_;
   Multiplier multiplier_;

@@ -7,6 +7,9 @@ namespace kiln::templates::contraction {
 using ir::Index;
 using ir::Substitution;
 
+/// Fastest first. Neighbouring jobs share the left operand, which is the larger one, while it is in the cache.
+constexpr Role kRolesOfJobs[] = {Role::column, Role::batch, Role::row};
+
 Index define(kir::Builder& builder, const std::string& name, const Index& index) {
   if (index.as_constant() || index.as_variable()) return index;
   const ir::Variable variable(name, index.range());
@@ -95,9 +98,8 @@ Index TileSpace::place_in_panel(const Index& slice) const {
 
 Corner TileSpace::locate_job(kir::Builder& builder, const Index& job) const {
   Corner corner(offsets_.size());
-  // Neighbouring jobs share the left operand, which is the larger one, while it is in the cache.
   int64_t below = 1;
-  for (Role role : {Role::column, Role::batch, Role::row}) {
+  for (Role role : kRolesOfJobs) {
     for (AxisId axis : orders_[static_cast<int>(role)]) {
       const Index tile = define(builder, offset(axis).name() + "_tile", job / below % tiling_.count(axis));
       corner[axis] = tile * tiling_.tiles[axis];
@@ -105,6 +107,18 @@ Corner TileSpace::locate_job(kir::Builder& builder, const Index& job) const {
     }
   }
   return corner;
+}
+
+Index TileSpace::jobs_inside(const Emitter& emitter) const {
+  Index jobs = tiling_.jobs();
+  int64_t below = 1;
+  for (Role role : kRolesOfJobs) {
+    for (AxisId axis : orders_[static_cast<int>(role)]) {
+      jobs = jobs - (tiling_.count(axis) - tiles_inside(emitter, tiling_.gemm, axis, tiling_.tiles[axis])) * below;
+      below *= tiling_.count(axis);
+    }
+  }
+  return jobs;
 }
 
 Corner TileSpace::at_step(Corner corner, const Index& step) const {

@@ -43,6 +43,8 @@ class TileSpace {
   /// Where a job's tile starts, at depth 0.
   Corner locate_job(kir::Builder& builder, const ir::Index& job) const;
   ir::Index split_of(const ir::Index& job) const { return job / (tiling_.jobs() / tiling_.splits); }
+  /// How many jobs there are up to the last that reaches into the tensors.
+  ir::Index jobs_inside(const Emitter& emitter) const;
   /// The same tile at one of the steps of the whole sum, or a little past the last one.
   Corner at_step(Corner corner, const ir::Index& step) const;
   /// The place of a tile of the right operand among all of them, which follows the order of the steps.

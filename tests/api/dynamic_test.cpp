@@ -223,6 +223,21 @@ std::vector<Case> further_cases() {
          return library_op("layer_norm", {{"x", of({s[0], s[1]})}, {"scale", of({s[1]})}}, {}, {"x", "scale"});
        },
        {{4, 24}, {0, 5}, {3, 0}, {9, 71}}},
+      {"the same over a batch",
+       {"B"},
+       [](const Sizes& s) {
+         return library_op("layer_norm", {{"x", of({s[0], 24})}, {"scale", of({24})}}, {}, {"x", "scale"});
+       },
+       lengths,
+       "totals"},
+      {"the gradients of group_norm",
+       {"N"},
+       [](const Sizes& s) {
+         return library_op("group_norm", {{"x", of({s[0], 4, 32})}, {"scale", of({4})}}, {{"groups", 2}},
+                           {"x", "scale"});
+       },
+       {{3}, {0}, {1}, {7}},
+       "totals"},
       {"rms_norm in place",
        {"D"},
        [](const Sizes& s) { return library_op("rms_norm", {{"x", of({3, s[0]})}, {"y", {.same_as = "x"}}}); },
