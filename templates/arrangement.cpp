@@ -45,11 +45,16 @@ kir::Value may_lie_inside(Emitter& emitter, const Tiling& kept, const Index& ste
     const Index end = emitter.values_inside(tiled.axis.variable());
     if (end.as_constant()) continue;
     const Condition inside = Condition::less(tiled.axis.variable(), end);
-    const bool is_outermost = &tiled == kept.axes.data();
-    if (is_outermost) possible = emitter.test(Condition::less(kept.start_of(step), end));
-    if (emitter.target().is_simt()) continue;
-    possible = emitter.apply(ir::Operator::bit_and, {possible, may_hold(emitter, layout, {&inside, 1})});
-    if (tiled.cell_size() * kept.repeats == 1) layout.known.push_back(inside);
+    bool is_exact = false;
+    if (&tiled == kept.axes.data()) {
+      possible = emitter.test(Condition::less(kept.start_of(step), end));
+      is_exact = kept.steps_are_level();
+    }
+    if (!is_exact && !emitter.target().is_simt()) {
+      possible = emitter.apply(ir::Operator::bit_and, {possible, may_hold(emitter, layout, {&inside, 1})});
+      is_exact = tiled.cell_size() * kept.repeats == 1;
+    }
+    if (is_exact) layout.known.push_back(inside);
   }
   return possible;
 }

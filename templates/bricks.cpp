@@ -5,6 +5,7 @@
 #include <iterator>
 
 #include "templates/anchor.h"
+#include "templates/flatten.h"
 #include "templates/schedule.h"
 #include "templates/solo.h"
 
@@ -76,24 +77,6 @@ std::optional<Running> as_running(const ir::Reduce& reduce) {
 
 }  // namespace
 
-Cut::Cut(const Variable& variable, int64_t length, bool never_empty)
-    : size_(variable.size()),
-      count_(max(divide_up(size_, length), never_empty ? 1 : 0)),
-      number_(variable.name() + "_brick", std::max<int64_t>(count_.range().high, 2)),
-      within_(variable.name(), length) {}
-
-Cut Cut::single() const {
-  Cut cut = *this;
-  cut.count_ = 1;
-  return cut;
-}
-
-Index count_bricks(const Cuts& cuts) {
-  Index count = 1;
-  for (const Cut& cut : cuts) count = count * cut.count();
-  return count;
-}
-
 bool has_dynamic_variables(const ir::Group& group) {
   return any_dynamic(group.domain) || std::ranges::any_of(ir::post_order(values_of(group)), is_dynamic_reduction);
 }
@@ -111,17 +94,25 @@ Bricks::Bricks(const Problem& problem)
 std::optional<Bricks> Bricks::of(const Problem& problem, const Template& one) {
   if (one.makes_totals && !problem.group.totals) return std::nullopt;
   Bricks bricks(problem);
-  std::vector<Expr> dynamic = ir::post_order(values_of(problem.group));
+  if (!one.makes_totals) bricks.flatten();
+  std::vector<Expr> dynamic = ir::post_order(values_of(bricks.brick_));
   std::erase_if(dynamic, std::not_fn(is_dynamic_reduction));
   if (!one.loops_over_bricks && !dynamic.empty()) {
-    const bool is_alone = dynamic.size() == 1 && dynamic == outermost_reductions(problem.group);
+    const bool is_alone = dynamic.size() == 1 && dynamic == outermost_reductions(bricks.brick_);
     if (!is_alone || !(bricks.split_scan(dynamic[0]) || bricks.split_sum(dynamic[0]))) return std::nullopt;
   }
   // A row that is reduced is also written by the loop over its bricks.
-  const std::optional<Anchor> anchor = one.loops_over_bricks ? find_anchor(problem) : std::nullopt;
+  const std::optional<Anchor> anchor = one.loops_over_bricks ? find_anchor(bricks.problem()) : std::nullopt;
   const ir::Substitution in_brick = bricks.cut_domain(anchor ? anchor->reduced : std::vector<Variable>());
   if (one.makes_totals && !bricks.split_totals(*problem.group.totals, in_brick)) return std::nullopt;
   return bricks;
+}
+
+/// Unless that would part a row from its reductions.
+void Bricks::flatten() {
+  Bricks flat = *this;
+  flatten_dynamic_axes(flat.brick_, flat.program_);
+  if (find_anchor(flat.problem()) || !find_anchor(problem())) *this = std::move(flat);
 }
 
 ir::Store Bricks::add_tensor(std::string name, const std::vector<Variable>& indices, const Expr& value) {

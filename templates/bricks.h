@@ -33,6 +33,7 @@ class Bricks {
 
   explicit Bricks(const Problem& problem);
 
+  void flatten();
   bool split_scan(const ir::Expr& node);
   bool split_sum(const ir::Expr& node);
   /// Gives each variable of the domain that it cuts, in terms of a brick.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -14,10 +15,18 @@ inline constexpr int64_t kMostGroups = (int64_t{1} << 31) - 1;
 class Cut {
  public:
   /// With `never_empty`, there is a piece even if the size is 0.
-  Cut(const ir::Variable& variable, int64_t length, bool never_empty = false);
+  Cut(const ir::Variable& variable, int64_t length, bool never_empty = false)
+      : size_(variable.size()),
+        count_(max(divide_up(size_, length), never_empty ? 1 : 0)),
+        number_(variable.name() + "_brick", std::max<int64_t>(count_.range().high, 2)),
+        within_(variable.name(), length) {}
 
   /// The same cut, for where it makes no more than one piece.
-  Cut single() const;
+  Cut single() const {
+    Cut cut = *this;
+    cut.count_ = 1;
+    return cut;
+  }
 
   const ir::Variable& number() const { return number_; }  ///< Of the piece. It is used as a uniform.
   const ir::Variable& within() const { return within_; }  ///< Runs over one piece.
@@ -36,6 +45,10 @@ class Cut {
 using Cuts = std::vector<Cut>;
 
 /// How many bricks they make.
-ir::Index count_bricks(const Cuts& cuts);
+inline ir::Index count_bricks(const Cuts& cuts) {
+  ir::Index count = 1;
+  for (const Cut& cut : cuts) count = count * cut.count();
+  return count;
+}
 
 }  // namespace kiln::templates

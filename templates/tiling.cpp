@@ -23,6 +23,11 @@ Index Tiling::start_of(const Index& step) const {
          (outermost.skew.alignment - 1);
 }
 
+bool Tiling::steps_are_level() const {
+  const AxisTiling& outermost = axes.front();
+  return outermost.neighbours * outermost.cell_size() == 1 && cells() / outermost.cells() % (int64_t{threads} * repeats) == 0;
+}
+
 int Tiling::lanes() const {
   int count = 1;
   for (const AxisTiling& tiled : axes) count *= tiled.lanes;

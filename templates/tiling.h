@@ -62,6 +62,8 @@ struct Tiling {
   Cuts cuts() const;
   /// No point of this step, or of a later one, lies before this place along the outermost axis.
   ir::Index start_of(const ir::Index& step) const;
+  /// Whether all the points of a step lie at that very place.
+  bool steps_are_level() const;
 
   /// The points of one thread in one step, which may be past the last. `outer` gives any other indices that a skew
   /// uses.
