@@ -47,7 +47,7 @@ kiln_install_notices(${CMAKE_INSTALL_DOCDIR})
 
 if(KILN_PYTHON)
   set(in_wheel COMPONENT python EXCLUDE_FROM_ALL)
-  install(TARGETS kiln_python kiln RUNTIME_DEPENDENCY_SET wheel LIBRARY DESTINATION kiln ${in_wheel})
+  install(TARGETS kiln_python kiln RUNTIME_DEPENDENCY_SET wheel LIBRARY DESTINATION kiln NAMELINK_SKIP ${in_wheel})
   install(TARGETS kiln_worker RUNTIME DESTINATION kiln ${in_wheel})
   kiln_install_bundled(wheel kiln python)
   kiln_install_notices(kiln ${in_wheel})

@@ -82,7 +82,7 @@ ir::Program bind(const Spec& spec, language::Dynamic dynamic) {
 void at_highest_limit(const Spec& spec, const ir::Program& typical,
                       const std::function<void(const ir::Program&)>& work) {
   if (spec.dynamic.empty()) return work(typical);
-  for (int64_t limit = int64_t{1} << 30;; limit /= 2) {
+  for (int64_t limit = language::kMaxRunTimeSize;; limit /= 2) {
     try {
       return work(bind(spec, {spec.dynamic, limit}));
     } catch (const ir::IndexOverflow&) {

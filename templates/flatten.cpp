@@ -24,7 +24,8 @@ struct Pair {
 /// Pairs of variables, and the dimensions that they subscript, which must all be merged if any is.
 class Merger {
  public:
-  Merger(const ir::Group& group, const ir::Program& program) : program_(program), nodes_(ir::post_order(values_of(group))), scopes_{group.domain} {
+  Merger(const ir::Group& group, const ir::Program& program)
+      : program_(program), nodes_(ir::post_order(values_of(group))), scopes_{group.domain} {
     for (const ir::Store& store : group.stores) accesses_.push_back({store.tensor, store.subscripts});
     for (const Expr& node : nodes_) {
       if (const auto* access = node.as<ir::Access>()) accesses_.push_back(*access);
@@ -65,7 +66,8 @@ class Merger {
         if (node.as<ir::Reduce>() == nullptr) return node;
         ir::Reduce reduce = *node.as<ir::Reduce>();
         const ir::Substitution own = merge_among(reduce.variables);
-        return ir::reduce(reduce.reducer, reduce.variables, ir::substitute(reduce.condition, own), ir::substitute(reduce.term, own), reduce.position);
+        return ir::reduce(reduce.reducer, reduce.variables, ir::substitute(reduce.condition, own),
+                          ir::substitute(reduce.term, own), reduce.position);
       });
     }
   }
@@ -75,33 +77,40 @@ class Merger {
     if (const auto [known, is_new] = tensors_.emplace(id, dimensions); !is_new) return known->second == dimensions;
     const ir::SizedType& type = program_.tensors[id].type;
     const auto [outer, inner] = dimensions;
-    return type.stride(outer) == type.stride(inner) * type.size(inner) && std::ranges::all_of(accesses_, [&](const ir::Access& access) {
-      if (access.tensor != id) return true;
-      const std::optional<Variable> a = access.subscripts[dimensions.first].as_variable();
-      const std::optional<Variable> b = access.subscripts[dimensions.second].as_variable();
-      return a && b && a != b && a->size() == type.size(dimensions.first) && b->size() == type.size(dimensions.second) && add(Pair{*a, *b});
-    });
+    return type.stride(outer) == type.stride(inner) * type.size(inner) &&
+           std::ranges::all_of(accesses_, [&](const ir::Access& access) {
+             if (access.tensor != id) return true;
+             const std::optional<Variable> a = access.subscripts[dimensions.first].as_variable();
+             const std::optional<Variable> b = access.subscripts[dimensions.second].as_variable();
+             return a && b && a != b && a->size() == type.size(dimensions.first) &&
+                    b->size() == type.size(dimensions.second) && add(Pair{*a, *b});
+           });
   }
 
   bool add(const Pair& pair) {
     const auto is_member = [&](const Variable& variable) { return variable == pair.outer || variable == pair.inner; };
     for (const Pair& known : pairs_) {
-      if (is_member(known.outer) || is_member(known.inner)) return known.outer == pair.outer && known.inner == pair.inner;
+      if (is_member(known.outer) || is_member(known.inner))
+        return known.outer == pair.outer && known.inner == pair.inner;
     }
     pairs_.push_back(pair);
     const auto uses = [&](const Index& index) { return index.uses(pair.outer) || index.uses(pair.inner); };
     const auto counts_with = [&](const Expr& node) {
       if (const auto* reduce = node.as<ir::Reduce>()) return uses(reduce->position);
-      return (node.as<ir::IndexValue>() || node.as<ir::Test>()) && std::ranges::any_of(node.free_variables(), is_member);
+      return (node.as<ir::IndexValue>() || node.as<ir::Test>()) &&
+             std::ranges::any_of(node.free_variables(), is_member);
     };
     const auto parts = [&](const std::vector<Variable>& scope) { return std::ranges::count_if(scope, is_member) == 1; };
     if (std::ranges::any_of(nodes_, counts_with) || std::ranges::any_of(scopes_, parts)) return false;
     return std::ranges::all_of(accesses_, [&](const ir::Access& access) {
       const std::vector<Index>& subscripts = access.subscripts;
-      const auto place = [&](const Index& index) -> std::size_t { return std::ranges::find(subscripts, index) - subscripts.begin(); };
+      const auto place = [&](const Index& index) -> std::size_t {
+        return std::ranges::find(subscripts, index) - subscripts.begin();
+      };
       const auto users = std::ranges::count_if(subscripts, uses);
       const Dimensions dimensions{place(pair.outer), place(pair.inner)};
-      return users == 0 || (users == 2 && std::max(dimensions.first, dimensions.second) < subscripts.size() && add(access.tensor, dimensions));
+      return users == 0 || (users == 2 && std::max(dimensions.first, dimensions.second) < subscripts.size() &&
+                            add(access.tensor, dimensions));
     });
   }
 

@@ -137,7 +137,7 @@ class Options {
     std::vector<int> splits = {1};
     for (const int64_t groups : {wave / 4, wave / 2, 2 * wave})
       splits.push_back(static_cast<int>(std::min(groups / whole->kept.steps(), steps / 2)));
-    const bool may_wait = target_.cooperative && spreads();
+    const bool may_wait = (target_.cooperative || target_.max_cluster() > 1) && spreads();
     for (const int64_t count :
          {may_wait ? steps : 1, may_wait ? ceil_div(steps, 2) : 1, may_wait ? ceil_div(steps, 4) : 1,
           int64_t{target_.max_cluster()}, int64_t{target_.max_cluster() / 2}, int64_t{target_.max_cluster() / 4}}) {

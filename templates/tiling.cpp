@@ -25,7 +25,8 @@ Index Tiling::start_of(const Index& step) const {
 
 bool Tiling::steps_are_level() const {
   const AxisTiling& outermost = axes.front();
-  return outermost.neighbours * outermost.cell_size() == 1 && cells() / outermost.cells() % (int64_t{threads} * repeats) == 0;
+  return outermost.neighbours * outermost.cell_size() == 1 &&
+         cells() / outermost.cells() % (int64_t{threads} * repeats) == 0;
 }
 
 int Tiling::lanes() const {

@@ -17,7 +17,7 @@ constexpr std::size_t kMostConstantValues = 6;
 /// Tensors this many times larger or smaller than typical get another kernel, unless there are `kEnoughKernels`.
 constexpr double kFarFromTypical = 16;
 constexpr std::size_t kEnoughKernels = 3;
-constexpr std::size_t kMostKernels = 32;
+constexpr std::size_t kMostKernels = 128;
 
 /// Views with the layouts of these tensors, and no memory.
 std::vector<TensorView> layouts_of(const std::vector<TensorInfo>& tensors) {
@@ -69,17 +69,14 @@ Kernel Specializer::choose(const Spec& spec, const std::vector<ir::Size>& sizes,
                            const Device& device) {
   Family& family = family_of(tensors);
   std::unique_lock lock(family.mutex);
-  Names varied;
   Names restless;
   for (const auto& [name, value] : sizes) {
     std::set<std::int64_t>& seen = family.values[name];
     if (seen.size() <= kMostConstantValues) seen.insert(value.constant());
     // Strides say nothing of where a dimension of size 1 lies.
-    if (value.constant() > 1 && seen.size() > 1) varied.push_back(name);
     if (value.constant() > 1 && seen.size() > kMostConstantValues) restless.push_back(name);
   }
   std::optional<Kernel> kernel = family.find(tensors, device);
-  if (!kernel && !restless.empty()) kernel = family.generalize(spec, varied, device);
   if (!kernel && !restless.empty()) kernel = family.generalize(spec, restless, device);
   if (kernel) return *kernel;
   if (!spec.dynamic.empty()) return family.keep(compile(spec, device));

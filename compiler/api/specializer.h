@@ -22,8 +22,7 @@ struct SizedKernel {
 };
 
 /// Finds kernels for a run of specs that differ only in their tensors. The first few values of a size get kernels of
-/// their own. After that, the sizes that have varied become run-time sizes, so that few compilations serve all the
-/// rest.
+/// their own. After that it becomes a run-time size, so that few compilations serve all the rest.
 class Specializer {
  public:
   /// A kernel that takes the spec's tensors.

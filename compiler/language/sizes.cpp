@@ -35,7 +35,10 @@ ir::Index Sizes::take(std::string_view name, std::optional<std::size_t> element,
   const std::string own = element ? fmt::format("{}[{}]", name, *element) : std::string(name);
   const auto is_named = [&](const std::string& each) { return each == own || each == name; };
   if (std::ranges::none_of(dynamic_.names, is_named)) return sizes_.emplace_back(ir::Size{own, typical}).value;
-  const ir::Variable size(own, ir::Interval{0, std::max(dynamic_.limit, typical)});
+  if (typical > kMaxRunTimeSize) refuse("{} is {}, and the limit of a run-time size is 2^30", own, typical);
+  constexpr int64_t kHeadroom = 16;
+  const int64_t limit = std::clamp(typical * std::min(dynamic_.limit, kHeadroom), dynamic_.limit, kMaxRunTimeSize);
+  const ir::Variable size(own, ir::Interval{0, limit});
   return sizes_.emplace_back(ir::Size{own, ir::Index::uniform(size, std::max<int64_t>(typical, 1))}).value;
 }
 

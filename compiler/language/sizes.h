@@ -10,10 +10,13 @@
 
 namespace kiln::language {
 
+/// It keeps the tests of a size, and the sum of two, within 32 bits.
+inline constexpr int64_t kMaxRunTimeSize = int64_t{1} << 30;
+
 /// Which sizes of a `def` stay run-time values, and how large they may be.
 struct Dynamic {
   std::vector<std::string> names;  ///< Of sizes, of packs, or of their elements, as in `H[0]`.
-  int64_t limit = 0;               ///< A size that is typically larger has that as its limit.
+  int64_t limit = 0;               ///< A size that typically comes near it gets a higher one.
 };
 
 /// The sizes that the outermost `def` takes from its tensors, and what the program assumes of the run-time ones.

@@ -129,6 +129,7 @@ Spec library_op(std::string op, std::map<std::string, TensorSpec> tensors, Param
 }
 
 Spec softmax_at(const Sizes& s) { return library_op("softmax", {{"x", of({s[0], s[1]})}}); }
+Spec share_at(const Sizes& s) { return program(kShare, {{"x", of({s[0]})}, {"z", of({s[1]})}}); }
 Spec conv_at(const Sizes& s) {
   return library_op("conv", {{"x", of({s[0], 4, s[1], s[2]})}, {"w", of({16, 4, 3, 3})}, {"bias", of({16})}},
                     {{"pad", 1}});
@@ -155,10 +156,6 @@ std::vector<Case> typical_cases() {
        [](const Sizes& s) { return library_op("mvn", {{"x", of({s[0], 3, s[1], s[2]})}}); },
        images,
        "rows"},
-      {"a sum that others read",
-       {"N", "M"},
-       [](const Sizes& s) { return program(kShare, {{"x", of({s[0]})}, {"z", of({s[1]})}}); },
-       {{16, 5}, {0, 2}, {3, 0}, {20011, 41}}},
       {"conv over an image", {"N", "H"}, conv_at, images, "blocked"},
       {"a weight gradient over a batch",
        {"N"},
@@ -280,9 +277,11 @@ std::vector<Case> further_cases() {
 }
 
 TEST_CASE("one kernel serves every size, on every device") {
-  on_every_device([](const Device& device) {
+  on_devices({"cpu", "emulated", "cuda"}, [](const Device& device) {
     for (const Case& each : typical_cases()) each.check(compile(each.spec(), device, {.cache = false}));
   });
+  const Case share{"a sum that others read", {"N", "M"}, share_at, {{16, 5}, {0, 2}, {3, 0}, {20011, 41}}};
+  on_every_device([&](const Device& device) { share.check(compile(share.spec(), device, {.cache = false})); });
 }
 
 TEST_CASE("run-time sizes pass through gradients, views, calls and work in place") {

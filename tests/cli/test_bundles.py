@@ -27,3 +27,14 @@ def test_a_bundle_that_is_damaged_or_misused_is_refused(command, tmp_path):
     (tmp_path / "up.bundle").write_bytes((tmp_path / "up.bundle").read_bytes()[:-1])
     assert "up.bundle: the bundle is damaged" in command("run", "up.bundle", *FILES, status=2).stderr
     assert not (tmp_path / "y.npy").exists()
+
+
+def test_a_bundle_and_a_spec_take_files_of_any_dynamic_size(command, tmp_path):
+    command("export", *DECONV, "--dynamic", "I", "--target", "host", "-o", "up")
+    np.save(tmp_path / "x.npy", np.float32([[[1, 2, 3, 4]]]))
+    for program in (["up"], [*DECONV, "--dynamic", "I", "--device", "cpu"]):
+        command("run", *program, *FILES)
+        assert np.load(tmp_path / "y.npy").tolist() == [[[1, 10, 102, 20, 203, 30, 304, 40, 400]]]
+        (tmp_path / "y.npy").unlink()
+    np.save(tmp_path / "x.npy", np.ones((2, 1, 4), np.float32))
+    assert "x" in command("run", "up", *FILES, status=2).stderr.split()

@@ -37,6 +37,12 @@ def test_every_candidate_can_be_passed_as_the_schedule():
         assert_close(kiln.ops.mvn(x, schedule=[schedule]), mvn(x))
 
 
+def test_a_kernel_allocates_outputs_and_a_workspace_for_its_run_time_sizes():
+    kernel = kiln.compile(kiln.ops.cumsum.spec(np.ones((2, 50))) | {"dynamic": ["B", "D"]}, "cpu")
+    for shape in [(2, 50), (0, 3), (3, 1001)]:
+        assert np.array_equal(kernel(np.ones(shape)), np.ones(shape).cumsum(-1))
+
+
 def test_the_spec_of_a_call_compiles_to_a_kernel():
     x = random(2, 3, 50)[..., ::2]
     kernel = kiln.compile(kiln.ops.mvn.spec(x, act="relu"), "cpu")

@@ -80,6 +80,23 @@ static void test_kernels(const Fixture* fixture) {
   }
 }
 
+static void test_run_time_sizes(const Fixture* fixture) {
+  const char* const spec =
+      "{\"op\": \"deconv\", \"params\": {\"stride\": 2}, \"dynamic\": [\"I\"], \"tensors\": {"
+      "\"x\": {\"dtype\": \"f32\", \"shape\": [1, 1, 50]}, \"w\": {\"dtype\": \"f32\", \"shape\": [1, 1, 3]}}}";
+  kiln_kernel* kernel = NULL;
+  kiln_tensor_info inferred = {0};
+  int64_t bytes = -1;
+  CHECK_OK(kiln_compile(spec, fixture->device, &kernel));
+  CHECK_OK(kiln_kernel_infer_outputs(kernel, fixture->inputs, 2, &inferred, 1));
+  CHECK(inferred.shape[2] == 7 && inferred.storage_bytes == 28);
+  CHECK_OK(kiln_kernel_workspace_bytes(kernel, fixture->inputs, 2, &fixture->y, 1, &bytes));
+  CHECK(bytes == 0);
+  CHECK_OK(kiln_kernel_launch(kernel, fixture->stream, fixture->inputs, 2, &fixture->y, 1, NULL));
+  CHECK(has_result(fixture));
+  kiln_kernel_release(kernel);
+}
+
 static void test_ops(const Fixture* fixture) {
   kiln_op* op = NULL;
   kiln_tensor_info inferred = {0};
@@ -118,6 +135,7 @@ static void test_without_device(void) {
 int main(void) {
   const Fixture fixture = set_up();
   test_kernels(&fixture);
+  test_run_time_sizes(&fixture);
   test_ops(&fixture);
   test_without_device();
   kiln_device_release(fixture.device);
