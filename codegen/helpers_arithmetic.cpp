@@ -19,9 +19,11 @@ constexpr Helper kHelpers[] = {
 
 // With a constant second operand, each of the portable forms is one instruction on x86.
 {"min", kSm80 | kF32, "$T $self($T a, $T b) { return ($T)($each(__nvvm_fmin_nan_f(a@, b@))); }"},
+{"min", kCpu | kReal | kVector, "$T $self($T a, $T b) { return as_$T(as_$I(b < a ? b : a) | (b != b)); }"},
 {"min", kReal, "$T $self($T a, $T b) {\n  const $T least = b < a ? b : a;\n  return b != b ? b : least;\n}"},
 {"min", kAlways, "min"},
 {"max", kSm80 | kF32, "$T $self($T a, $T b) { return ($T)($each(__nvvm_fmax_nan_f(a@, b@))); }"},
+{"max", kCpu | kReal | kVector, "$T $self($T a, $T b) { return as_$T(as_$I(b > a ? b : a) | (b != b)); }"},
 {"max", kReal, "$T $self($T a, $T b) {\n  const $T most = b > a ? b : a;\n  return b != b ? b : most;\n}"},
 {"max", kAlways, "max"},
 {"clamp", kReal, "$T $self($T x, $E low, $E high) { return $min($max(x, ($T)(low)), ($T)(high)); }"},

@@ -7,6 +7,8 @@
 namespace kiln::templates {
 namespace {
 
+constexpr int kWidestVector = 16;
+
 /// The cell for some settings.
 struct Cell {
   Cell(const Target& target, const Anchor& anchor, int vector_width, int patch)
@@ -56,9 +58,9 @@ double map_cost(const Target& target, const Anchor& anchor, const Cell& cell, co
   constexpr double kCostlyInstructions = 12;
   constexpr double kSecondCacheBytes = 256 << 10;
   const Tiling& kept = arrangement.kept;
-  // Two registers in one vector interleave their chains of arithmetic.
+  // The registers of one wide vector take a math function side by side, even one that branches.
   const int lanes =
-      natural_vector_width(anchor.survey, target) * (anchor.survey.instructions() > kCostlyInstructions ? 2 : 1);
+      anchor.survey.instructions() > kCostlyInstructions ? kWidestVector : natural_vector_width(anchor.survey, target);
   const double cost = padding(kept.axes) * distance(kept.lanes(), lanes, 0.1);
   const double length = distance(kept.items() * kept.lanes(), 32, 0.05);
   if (!crossing_axis(anchor.survey, kept.axes)) return cost * (0.1 + cell.accesses) * length;
@@ -130,8 +132,7 @@ class Options {
 
 std::vector<Knobs> search(const Target& target, const Anchor& anchor, const Knobs& fixed) {
   const int natural = natural_vector_width(anchor.survey, target);
-  return search_cells<Options>(target, anchor, fixed,
-                               {natural, anchor.stages.empty() ? std::min(2 * natural, 16) : 0, natural / 2},
+  return search_cells<Options>(target, anchor, fixed, {natural, anchor.stages.empty() ? kWidestVector : 0, natural / 2},
                                anchor.stages.empty() ? std::vector{1, 4, 16} : std::vector{1, 2, 4, 8, 16, 64});
 }
 

@@ -246,4 +246,14 @@ void prefetch(const Points& points, const Region& region, const Index& position)
            size_of(emitter.kernel().buffers[region.buffer].element));
 }
 
+void prefetch(const Points& points, const ir::Access& access) {
+  const ir::SizedType& type = points.emitter().problem().program.tensors[access.tensor].type;
+  const Index place = position(type, access.subscripts);
+  const auto is_placed = [&](const ir::Variable& variable) {
+    return std::ranges::count(points.layout().coordinates, variable, &ir::Substitution::value_type::first) > 0;
+  };
+  if (is_worth_prefetching(type) && std::ranges::all_of(place.variables(), is_placed))
+    prefetch(points, points.emitter().tensor(access.tensor), place);
+}
+
 }  // namespace kiln::templates

@@ -17,5 +17,7 @@ void store(const Points& points, const Region& region, const ir::Index& position
 
 /// Asks for what `load` would read to be brought near.
 void prefetch(const Points& points, const Region& region, const ir::Index& position);
+/// The same for a tensor that is too large for a CPU's own caches, unless its subscripts are read from data.
+void prefetch(const Points& points, const ir::Access& access);
 
 }  // namespace kiln::templates

@@ -1,5 +1,5 @@
 // The blocked template. `pairing.h` sees a group as a matrix product, `blocking.h` sizes its tiles, and `job.h` writes
-// the kernels.
+// the kernels: `copy.h` their copies, `multiplier.h` their innermost loops, and `results.h` their stores.
 
 #include <algorithm>
 #include <iterator>
@@ -67,21 +67,25 @@ std::vector<Knobs> search(const Problem& problem, const Knobs& fixed) {
   Knobs knobs = {{"swap", gemm.form.swap},
                  {"threads", 1},
                  {"vector_width", candidates.values("vector_width", {problem.target.vector_bytes / size}).front()},
-                 {"depth", candidates.values("depth", {256}).front()},
                  {"splits", candidates.values("splits", {proposed_splits(gemm)}).front()}};
   std::vector<std::pair<std::vector<int64_t>, int>> seen;
-  for (const int rows : candidates.values("rows", {24, 48, 96, 192, 384, 768})) {
-    for (const int columns : candidates.values("columns", {16, 32, 64, 128, 256})) {
-      for (const int pack : {0, 1}) {
+  const auto propose = [&](int pack) {
+    knobs["pack"] = pack;
+    const Blocking blocking(gemm, problem.target, knobs);
+    if (!allows(fixed, "pack", pack) || blocking.job_bytes() > kMostJobBytes ||
+        std::ranges::count(seen, std::pair(blocking.tiles, pack)) > 0)
+      return;
+    seen.emplace_back(blocking.tiles, pack);
+    candidates.add(knobs, estimate_cycles(blocking, problem.target));
+  };
+  for (const int depth : candidates.values("depth", {256, 128})) {
+    for (const int rows : candidates.values("rows", {24, 48, 96, 192, 384, 768})) {
+      for (const int columns : candidates.values("columns", {16, 32, 64, 128, 256})) {
+        knobs["depth"] = depth;
         knobs["rows"] = rows;
         knobs["columns"] = columns;
-        knobs["pack"] = pack;
-        const Blocking blocking(gemm, problem.target, knobs);
-        if (!allows(fixed, "pack", pack) || blocking.job_bytes() > kMostJobBytes ||
-            std::ranges::count(seen, std::pair(blocking.tiles, pack)) > 0)
-          continue;
-        seen.emplace_back(blocking.tiles, pack);
-        candidates.add(knobs, estimate_cycles(blocking, problem.target));
+        propose(0);
+        propose(1);
       }
     }
   }

@@ -12,8 +12,9 @@ namespace {
 
 using contraction::Role;
 
-/// A tile takes so many consecutive elements of each tensor where it can, to use whole cache lines.
-constexpr int64_t kShortestRun = 128;
+/// A tile takes so many consecutive elements of each tensor where it can. Between shorter runs, a processor would fetch
+/// ahead what another is writing.
+constexpr int64_t kShortestRun = 256;
 
 /// A tile of about `most` that leaves little or nothing over at the end of the axis.
 int64_t even_tile(int64_t extent, int64_t most) {
@@ -84,7 +85,8 @@ Blocking::Blocking(const Gemm& product, const Target& target, const Knobs& knobs
 
   std::ranges::sort(rows, {}, [&](AxisId axis) { return std::pair(-gemm.left.stride(axis), axis); });
   // A job skips the blocks past the end of a lone axis, so only the last tile needs a part of one.
-  if (rows.size() == 1 && count(rows) > 1 && !gemm.axes[rows[0]].indivisible) tiles[rows[0]] = round_up(tiles[rows[0]], height);
+  if (rows.size() == 1 && count(rows) > 1 && !gemm.axes[rows[0]].indivisible)
+    tiles[rows[0]] = round_up(tiles[rows[0]], height);
   std::ranges::sort(depth, {}, [&](AxisId axis) { return std::pair(tiles[axis], axis); });
 }
 
@@ -126,6 +128,15 @@ int64_t Blocking::count(const Axes& axes) const {
 
 Axes Blocking::panel_axes() const { return joined(outer, {lane_axis}); }
 Axes Blocking::job_axes() const { return joined(panel_axes(), rows); }
+
+std::optional<AxisId> Blocking::narrow_groups() const {
+  constexpr int64_t kFirstCacheBytes = 32 << 10;
+  const auto found = std::ranges::find_if(outer, [&](AxisId axis) {
+    return gemm.axes[axis].role == Role::batch && gemm.axes[axis].output_stride == gemm.axes[lane_axis].extent() &&
+           tiles[axis] * size(depth) * width() * size_of(type) <= kFirstCacheBytes;
+  });
+  return writes_blocks && found != outer.end() ? std::optional(*found) : std::nullopt;
+}
 
 std::vector<int64_t> Blocking::patch_shape() const {
   std::vector<int64_t> shape;
@@ -174,7 +185,7 @@ double estimate_cycles(const Blocking& blocking, const Target& target) {
   const double overflow = std::max(static_cast<double>(blocking.job_bytes()) / kSecondCacheBytes, 1.0);
   // Cores run at uneven speeds, so the last job is on average a quarter too late.
   const double rounds = static_cast<double>(ceil_div(blocking.jobs(), target.processors)) + 0.25;
-  return (step * static_cast<double>(blocking.steps_per_job()) + finish) * rounds * distance(overflow, 1, 0.1);
+  return (step * static_cast<double>(blocking.steps_per_job()) + finish) * rounds * distance(overflow, 1, 0.3);
 }
 
 }  // namespace kiln::templates::blocked

@@ -50,6 +50,10 @@ struct Blocking {
   int64_t jobs() const { return count(job_axes()) * splits; }
   int64_t steps_per_job() const { return ceil_div(count(depth), splits); }
 
+  /// A batch axis that goes on in the output where the lanes end, and has little depth. It is the innermost loop, so
+  /// that the output is written in order.
+  std::optional<AxisId> narrow_groups() const;
+
   /// How far the patch reaches along each dimension of the left operand: in whole vectors, along the first.
   std::vector<int64_t> patch_shape() const;
   int64_t patch_elements() const;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "templates/blocked/multiplier.h"
 #include "templates/blocked/results.h"
 #include "templates/blocked/tile.h"
 #include "templates/contraction/operand.h"
@@ -16,18 +17,6 @@ using ir::Substitution;
 using kir::Value;
 using kir::Values;
 
-Substitution with(Substitution known, const ir::Variable& variable, const Index& value) {
-  known.emplace_back(variable, value);
-  return known;
-}
-
-/// How many steps of the innermost loop to put in one trip.
-int64_t unrolling(int64_t steps) {
-  for (const int64_t factor : {steps, int64_t{4}, int64_t{5}, int64_t{3}, int64_t{7}, int64_t{2}})
-    if (factor <= 8 && steps % factor == 0) return factor;
-  return 1;
-}
-
 /// All the panels in the workspace: those of one job's steps lie in a row.
 kir::Buffer all_panels(const Blocking& blocking, Memory& memory) {
   const int64_t elements =
@@ -41,12 +30,12 @@ kir::Buffer all_panels(const Blocking& blocking, Memory& memory) {
 kir::Kernel packing_kernel(const Problem& problem, const Blocking& blocking, kir::Buffer panels, const Memory& memory) {
   const int64_t steps = blocking.count(blocking.depth);
   Emitter emitter(problem, memory, {.groups = blocking.count(blocking.panel_axes()) * steps});
-  const TileBuffers tile(emitter, blocking);
+  const TileBuffers tile(blocking);
   const Index number = emitter.group_id();
   const Corner corner =
       tile.locate(tile.locate({}, blocking.panel_axes(), number / steps), blocking.depth, number % steps);
   panels.written = true;
-  tile.lay_out_panels(corner, emitter.region(std::move(panels)), number * blocking.panel_elements());
+  tile.panels(corner, number * blocking.panel_elements()).make(emitter, emitter.region(std::move(panels)));
   return std::move(emitter).finish();
 }
 
@@ -57,7 +46,7 @@ class Job {
       : emitter_(emitter),
         pairing_(pairing),
         blocking_(blocking),
-        tile_(emitter, blocking),
+        tile_(blocking),
         patch_(scratch("patch", tile_.padded_patch_elements())),
         panels_(shared ? emitter.region(*shared) : scratch("panels", blocking.panel_elements())),
         sums_(scratch("sums", blocking.sum_elements())) {}
@@ -81,7 +70,13 @@ class Job {
     const int64_t steps = blocking_.count(blocking_.depth);
     const Index number = emitter_.group_id() % tiles;
     const Index share = emitter_.group_id() / tiles;
-    const Corner start = tile_.locate({}, blocking_.job_axes(), number);
+    // The smaller operand is the one that is read again and again.
+    const Gemm& gemm = blocking_.gemm;
+    const bool rows_first = gemm.extent(contraction::Role::row) >= gemm.extent(contraction::Role::column);
+    const int64_t row_tiles = blocking_.count(blocking_.rows);
+    const Index row_tile = rows_first ? number / (tiles / row_tiles) : number % row_tiles;
+    const Index panel = rows_first ? number % (tiles / row_tiles) : number / row_tiles;
+    const Corner start = tile_.locate(tile_.locate({}, blocking_.panel_axes(), panel), blocking_.rows, row_tile);
     results_.emplace(emitter_, blocking_, tile_, start, Substitution{{split, share}});
     emitter_.for_share("step", share, blocking_.steps_per_job(), steps, [&](const Index& step) {
       const Corner corner = tile_.locate(start, blocking_.depth, step);
@@ -91,11 +86,11 @@ class Job {
       is_last_ = unless_single(emitter_.apply(
           ir::Operator::bit_or, {emitter_.test(Condition::non_negative(done + 1 - blocking_.steps_per_job())),
                                  emitter_.test(Condition::non_negative(step + 1 - steps))}));
-      tile_.copy_patch(corner, patch_);
-      const Index earlier_steps = number / blocking_.count(blocking_.rows) * steps + step;
-      panels_start_ = blocking_.shares_panels ? earlier_steps * blocking_.panel_elements() : Index(0);
-      if (!blocking_.shares_panels) tile_.lay_out_panels(corner, panels_, 0);
-      multiply_tile(corner);
+      copy_operands(corner);
+      const Index earlier_steps = panel * steps + step;
+      const Index first_panel = blocking_.shares_panels ? earlier_steps * blocking_.panel_elements() : Index(0);
+      multiply_tile(corner,
+                    BlockMultiplier(emitter_, pairing_, blocking_, tile_, corner, {patch_, panels_, first_panel}));
     });
     if (!blocking_.writes_blocks) results_->write_tile(sums_);
   }
@@ -107,32 +102,34 @@ class Job {
   }
   bool accumulates() const { return blocking_.steps_per_job() > 1; }
   int64_t padded_rows() const { return round_up(blocking_.size(blocking_.rows), blocking_.height); }
-  Value zeros() { return emitter_.broadcast(emitter_.constant(blocking_.type, 0), blocking_.lanes); }
 
-  /// The right operand's conditions that hold for all lanes or none, in terms of the offsets. Where one fails there is
-  /// no term: the filter has no such tap, or the depth has ended.
-  std::vector<Condition> gates(const Corner& corner) const {
-    Substitution dimensions;
-    for (const Dimension& dimension : blocking_.gemm.right.dimensions)
-      dimensions.emplace_back(dimension.variable, dimension.position.substitute(tile_.axes(corner)));
-    std::vector<Condition> found;
-    for (const Condition& condition : blocking_.gemm.right.conditions) {
-      const Condition gate = condition.substitute(dimensions);
-      if (gate.decide() != true && !gate.index().uses(tile_.offset(blocking_.lane_axis))) found.push_back(gate);
-    }
-    return found;
+  void copy_operands(const Corner& corner) {
+    emitter_.comment("Copy the patch of the left operand, with its padding.");
+    tile_.patch(corner).make(emitter_, patch_);
+    if (blocking_.shares_panels) return;
+    emitter_.comment("Lay the right operand out in panels.");
+    tile_.panels(corner).make(emitter_, panels_);
   }
 
-  void multiply_tile(const Corner& corner) {
-    gates_ = gates(corner);
+  void multiply_tile(const Corner& corner, const BlockMultiplier& multiplier) {
     std::vector<ir::Variable> loops;
     for (const AxisId axis : blocking_.outer) loops.push_back(tile_.offset(axis));
-    loops.push_back(tile_.block());
-    loops.emplace_back("rows", padded_rows() / blocking_.height);
+    loops.insert(loops.end(), {tile_.block(), row_block_});
+    if (const std::optional<AxisId> groups = blocking_.narrow_groups()) {
+      std::erase(loops, tile_.offset(*groups));
+      loops.push_back(tile_.offset(*groups));
+    }
     emitter_.comment("Multiply, one block of sums at a time.");
     loop_nest(emitter_, loops, [&](const Substitution& counters) {
-      emitter_.when(has_outputs(corner, counters), [&] { multiply_block(counters); });
+      emitter_.when(has_outputs(corner, counters), [&] { multiply_block(multiplier, counters); });
     });
+  }
+
+  Index first_row(const Substitution& counters) const {
+    return Index(row_block_).substitute(counters) * blocking_.height;
+  }
+  Index first_column(const Substitution& counters) const {
+    return Index(tile_.block()).substitute(counters) * blocking_.width();
   }
 
   /// False for a block that lies past the end of the lanes' axis, or of the slowest axis of the rows.
@@ -140,23 +137,17 @@ class Job {
     const auto starts_inside = [&](AxisId axis, const Index& offset) {
       return emitter_.test(Condition::less(corner[axis] + offset, blocking_.gemm.axes[axis].extent()));
     };
-    const Substitution first_row = tile_.offsets(blocking_.rows, counters.back().second * blocking_.height);
-    return emitter_.apply(ir::Operator::bit_and, {starts_inside(blocking_.lane_axis, counters.end()[-2].second * blocking_.width()),
-                           starts_inside(blocking_.rows.front(), first_row.front().second)});
+    const Substitution offsets = tile_.offsets(blocking_.rows, first_row(counters));
+    return emitter_.apply(ir::Operator::bit_and, {starts_inside(blocking_.lane_axis, first_column(counters)),
+                                                  starts_inside(blocking_.rows.front(), offsets.front().second)});
   }
 
-  /// The last two counters are the block of columns and the block of rows.
-  void multiply_block(const Substitution& counters) {
-    const Index first_row = counters.back().second * blocking_.height;
-    lefts_.clear();
-    // Rows past the tile's last start again from its first.
-    for (int row = 0; row < blocking_.height; ++row)
-      lefts_.push_back(tile_.place_in_patch().substitute(tile_.offsets(blocking_.rows, first_row + row)));
+  void multiply_block(const BlockMultiplier& multiplier, const Substitution& counters) {
     // Across the output, the first row meets all the cache lines that the block does.
     emitter_.when(is_last_, [&] {
       results_->prefetch(rows_of_block(counters, 0, blocking_.writes_blocks ? blocking_.height : 1));
     });
-    const Values totals = sum_over(0, counters, Values(int64_t{blocking_.height} * blocking_.vectors, zeros()));
+    const Values totals = multiplier.sums(counters, first_row(counters));
 
     const auto address_of = [&](int64_t number) {
       const ir::Layout row = rows_of_block(counters, number / blocking_.vectors, 1);
@@ -180,11 +171,11 @@ class Job {
   /// Some rows of a block, with the tile's offsets and `row_` as coordinates.
   ir::Layout rows_of_block(const Substitution& counters, const Index& first, int count) const {
     ir::Layout layout{.registers = {{"row", count}, {"vector", blocking_.vectors}}, .lane = {"lane", blocking_.lanes}};
-    const Index row = counters.back().second * blocking_.height + first + layout.registers[0];
-    const Index vector = counters.end()[-2].second * blocking_.vectors + layout.registers[1];
+    const Index row = first_row(counters) + first + layout.registers[0];
+    const Index column = first_column(counters) + Index(layout.registers[1]) * blocking_.lanes + layout.lane;
     layout.coordinates = tile_.offsets(blocking_.rows, row);
-    layout.coordinates.insert(layout.coordinates.end(), counters.begin(), counters.end() - 2);
-    layout.coordinates.emplace_back(tile_.offset(blocking_.lane_axis), vector * blocking_.lanes + layout.lane);
+    layout.coordinates.insert(layout.coordinates.end(), counters.begin(), counters.end());
+    layout.coordinates.emplace_back(tile_.offset(blocking_.lane_axis), column);
     layout.coordinates.emplace_back(row_, row);
     layout.bounds.push_back(Condition::less(row, blocking_.size(blocking_.rows)));
     return layout;
@@ -193,9 +184,8 @@ class Job {
   /// Sums that are written at once need room for one block only.
   Index place_of_sum(const Substitution& counters) const {
     if (blocking_.holds_tile()) return tile_.place_of_sum(row_);
-    const Index corner = counters.back().second * blocking_.height + counters.end()[-2].second;
-    return (row_ * Index(blocking_.vectors) - corner * blocking_.vectors) * blocking_.lanes +
-           tile_.offset(blocking_.lane_axis);
+    return (row_ - first_row(counters)) * blocking_.width() + tile_.offset(blocking_.lane_axis) -
+           first_column(counters);
   }
 
   void write_block(const Substitution& counters) {
@@ -208,65 +198,6 @@ class Job {
     });
   }
 
-  /// Loops over the depth axes from the `level`-th on, where the gates that the loops so far decide are open.
-  Values sum_over(std::size_t level, const Substitution& counters, const Values& sums) {
-    const auto is_undecided = [&](const Condition& gate, std::size_t from) {
-      return std::ranges::any_of(std::span(blocking_.depth).subspan(from),
-                                 [&](AxisId axis) { return gate.index().uses(tile_.offset(axis)); });
-    };
-    Value open = emitter_.boolean(true);
-    for (const Condition& gate : gates_) {
-      if (!is_undecided(gate, level) && (level == 0 || is_undecided(gate, level - 1)))
-        open = emitter_.apply(ir::Operator::bit_and, {open, emitter_.test(gate.substitute(counters))});
-    }
-    const auto go_on = [&] {
-      return level == blocking_.depth.size() ? add_terms(counters, sums) : loop(level, counters, sums);
-    };
-    return emitter_.branch(open, go_on, [&] { return sums; });
-  }
-
-  /// Whether a row's next element is known to be another row's. Unrolled steps would then share those elements, in
-  /// registers that the sums need.
-  bool rows_overlap_along(AxisId axis) const {
-    const ir::Variable& offset = tile_.offset(axis);
-    return std::ranges::any_of(lefts_, [&](const Index& place) {
-      return std::ranges::count(lefts_, place.substitute({{offset, offset + 1}})) > 0;
-    });
-  }
-
-  Values loop(std::size_t level, const Substitution& counters, const Values& initial) {
-    const ir::Variable& offset = tile_.offset(blocking_.depth[level]);
-    const int64_t unrolled = level + 1 == blocking_.depth.size() && !rows_overlap_along(blocking_.depth[level])
-                                 ? unrolling(offset.extent())
-                                 : 1;
-    return emitter_.repeat(offset.name(), offset.extent() / unrolled, initial, [&](const Index& trip, Values sums) {
-      for (const Value sum : sums) emitter_.named("sum", sum);
-      for (int64_t step = 0; step < unrolled; ++step)
-        sums = sum_over(level + 1, with(counters, offset, trip * unrolled + step), sums);
-      return sums;
-    });
-  }
-
-  /// The outer product of a few elements of the patch and one line of a panel.
-  Values add_terms(const Substitution& counters, Values sums) {
-    const Index line = panels_start_ + tile_.place_in_panels().substitute(with(counters, tile_.column(), 0));
-    Values rights;
-    for (int64_t vector = 0; vector < blocking_.vectors; ++vector) {
-      // Not shared, so that it stays in its loop.
-      rights.push_back(emitter_.emit(kir::Load{emitter_.address(panels_.buffer, line + vector * blocking_.lanes)},
-                                     kir::Type{blocking_.type, blocking_.lanes}));
-    }
-    auto sum = sums.begin();
-    for (const Index& place : lefts_) {
-      const Value left = emitter_.load(emitter_.address(patch_.buffer, place.substitute(counters)));
-      for (const Value right : rights) {
-        *sum = emitter_.apply(ir::Operator::add, {*sum, pairing_.term(emitter_, left, right)});
-        ++sum;
-      }
-    }
-    return sums;
-  }
-
   Emitter& emitter_;
   const Pairing& pairing_;
   const Blocking& blocking_;
@@ -275,14 +206,12 @@ class Job {
   Region panels_;
   Region sums_;
   std::optional<Results> results_;
+  ir::Variable row_block_{"rows", padded_rows() / blocking_.height};
   ir::Variable row_{"row", padded_rows()};  ///< Counts through the tile's rows.
 
-  // Of the step and the block under way.
+  // Of the step under way.
   Value is_first_;
   Value is_last_;
-  Index panels_start_;
-  std::vector<Condition> gates_;
-  std::vector<Index> lefts_;  ///< Where each row of the block lies in the patch.
 };
 
 }  // namespace

@@ -26,8 +26,8 @@ bool tests_phases_of_rows(const Gemm& gemm) {
   });
 }
 
-/// Whether an operand is 0 for terms that do not exist, by a condition that ties the depth to a `role`, as `k <= i`
-/// does. Unless that is the edge of a tensor, a NaN in the other operand must not meet those zeros.
+/// Whether an operand is 0 for terms that do not exist, by a condition on an axis in this `role`, as `k <= i`
+/// is. Unless that is the edge of a tensor, a NaN in the other operand must not meet those zeros.
 bool masks_terms(const ir::Program& program, const Gemm& gemm, const contraction::Operand& operand, Role role) {
   std::vector<ir::Condition> edges;
   for (const Expr& read : ir::find_all<ir::Access>({&operand.value, 1})) {
@@ -35,13 +35,11 @@ bool masks_terms(const ir::Program& program, const Gemm& gemm, const contraction
     std::ranges::move(bounds(program.tensors[access.tensor].type, access.subscripts), std::back_inserter(edges));
   }
   return std::ranges::any_of(operand.conditions, [&](const ir::Condition& condition) {
-    const auto follows = [&](Role wanted) {
-      return std::ranges::any_of(operand.dimensions, [&](const contraction::Dimension& dimension) {
-        return condition.index().uses(dimension.variable) && dimension.members.size() == 1 &&
-               gemm.axes[dimension.members.front().axis].role == wanted;
-      });
+    const auto follows_role = [&](const contraction::Dimension& dimension) {
+      return condition.index().uses(dimension.variable) && dimension.members.size() == 1 &&
+             gemm.axes[dimension.members.front().axis].role == role;
     };
-    return follows(role) && follows(Role::depth) && std::ranges::count(edges, condition) == 0;
+    return std::ranges::any_of(operand.dimensions, follows_role) && std::ranges::count(edges, condition) == 0;
   });
 }
 

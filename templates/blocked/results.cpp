@@ -57,18 +57,9 @@ void Results::write_tile(const Region& sums) const {
 void Results::prefetch(const ir::Layout& points) const {
   const Problem& problem = emitter_.problem();
   const Points cell(emitter_, seen_as(points, domain_), blocking_.lanes);
-  const auto ask = [&](ir::TensorId tensor, const std::vector<Index>& subscripts) {
-    const ir::SizedType& type = problem.program.tensors[tensor].type;
-    const Index place = position(type, subscripts);
-    const auto is_known = [&](const ir::Variable& variable) {
-      return std::ranges::count(domain_, variable, &ir::Substitution::value_type::first) > 0;
-    };
-    if (is_worth_prefetching(type) && std::ranges::all_of(place.variables(), is_known))
-      templates::prefetch(cell, emitter_.tensor(tensor), place);
-  };
-  for (const ir::Store& store : problem.group.stores) ask(store.tensor, store.subscripts);
+  for (const ir::Store& store : problem.group.stores) templates::prefetch(cell, {store.tensor, store.subscripts});
   for (const ir::Expr& node : contraction::epilogue_nodes(problem.group, blocking_.gemm)) {
-    if (const auto* access = node.as<ir::Access>()) ask(access->tensor, access->subscripts);
+    if (const auto* access = node.as<ir::Access>()) templates::prefetch(cell, *access);
   }
 }
 

@@ -2,19 +2,12 @@
 
 #include <algorithm>
 
-#include "templates/contraction/operand.h"
-#include "templates/evaluator.h"
-#include "templates/interior.h"
-#include "templates/traverse.h"
-
 namespace kiln::templates::blocked {
 
-using ir::Condition;
 using ir::Index;
 
-TileBuffers::TileBuffers(Emitter& emitter, const Blocking& blocking)
-    : emitter_(emitter),
-      blocking_(blocking),
+TileBuffers::TileBuffers(const Blocking& blocking)
+    : blocking_(blocking),
       gemm_(blocking.gemm),
       block_("block", blocking.tiles[blocking.lane_axis] / blocking.width()),
       column_("column", blocking.width()),
@@ -83,19 +76,7 @@ Index TileBuffers::place_of_sum(const Index& row) const {
   return (number(blocking_.outer) * rows + row) * blocking_.tiles[blocking_.lane_axis] + offsets_[blocking_.lane_axis];
 }
 
-void TileBuffers::copy(const contraction::Operand& operand, const ir::Substitution& dimensions,
-                       const ir::Layout& positions, const Region& destination, const Index& place) const {
-  const ir::Expr value = ir::cast(blocking_.type, contraction::guarded_value(operand));
-  const ir::Layout layout = seen_as(positions, dimensions);
-  split_interior(emitter_, layout, operand.conditions, {}, [&](const ir::Layout& cell) {
-    Evaluator evaluator(Points(emitter_, cell, blocking_.lanes));
-    const Tile values = evaluator.evaluate(value);
-    store(evaluator.points(), destination, place.substitute(positions.coordinates), evaluator.existing(), values);
-    return kir::Values{};
-  });
-}
-
-void TileBuffers::copy_patch(const Corner& corner, const Region& patch) const {
+Copy TileBuffers::patch(const Corner& corner) const {
   const std::vector<int64_t> shape = blocking_.patch_shape();
   std::vector<Side> sides;
   ir::Substitution dimensions;
@@ -114,12 +95,10 @@ void TileBuffers::copy_patch(const Corner& corner, const Region& patch) const {
     dimensions.emplace_back(dimension.variable, index);
     place = place + Index(position) * pitches_[d];
   }
-  emitter_.comment("Copy the patch of the left operand, with its padding.");
-  traverse(emitter_, sides, blocking_.lanes,
-           [&](const ir::Layout& positions) { copy(gemm_.left, dimensions, positions, patch, place); });
+  return {blocking_, gemm_.left, std::move(sides), std::move(dimensions), place};
 }
 
-void TileBuffers::lay_out_panels(const Corner& corner, const Region& panels, const Index& start) const {
+Copy TileBuffers::panels(const Corner& corner, const Index& start) const {
   const Index place = start + place_in_panels();
   const ir::Substitution split = {{offsets_[blocking_.lane_axis], Index(block_) * column_.extent() + column_}};
   const auto side = [&](const ir::Variable& position, int64_t stride) {
@@ -135,9 +114,7 @@ void TileBuffers::lay_out_panels(const Corner& corner, const Region& panels, con
     sides.push_back(side(axis == blocking_.lane_axis ? column_ : offsets_[axis], stride));
     if (axis == blocking_.lane_axis) sides.push_back(side(block_, stride * column_.extent()));
   }
-  emitter_.comment("Lay the right operand out in panels.");
-  traverse(emitter_, sides, blocking_.lanes,
-           [&](const ir::Layout& positions) { copy(gemm_.right, dimensions, positions, panels, place); });
+  return {blocking_, gemm_.right, std::move(sides), std::move(dimensions), place};
 }
 
 }  // namespace kiln::templates::blocked

@@ -2,19 +2,17 @@
 
 #include <vector>
 
-#include "ir/layout.h"
-#include "templates/blocked/blocking.h"
-#include "templates/emitter.h"
+#include "templates/blocked/copy.h"
 
 namespace kiln::templates::blocked {
 
 /// For each axis, where a tile starts.
 using Corner = std::vector<ir::Index>;
 
-/// Where the points of a tile lie in its three buffers, and the loops that fill those of the operands.
+/// Where the points of a tile lie in its three buffers.
 class TileBuffers {
  public:
-  TileBuffers(Emitter& emitter, const Blocking& blocking);
+  explicit TileBuffers(const Blocking& blocking);
 
   /// The position along an axis within the tile. Along the lane axis it is split into a block and a column.
   const ir::Variable& offset(AxisId axis) const { return offsets_[axis]; }
@@ -35,15 +33,12 @@ class TileBuffers {
   ir::Index place_of_sum(const ir::Index& row) const;
   int64_t padded_patch_elements() const { return pitches_.back(); }
 
-  void copy_patch(const Corner& corner, const Region& patch) const;
-  /// Writes one step's panels from `start` on.
-  void lay_out_panels(const Corner& corner, const Region& panels, const ir::Index& start) const;
+  /// What one step reads of the left operand, with its padding.
+  Copy patch(const Corner& corner) const;
+  /// What it reads of the right one, for panels from `start` on.
+  Copy panels(const Corner& corner, const ir::Index& start = 0) const;
 
  private:
-  void copy(const contraction::Operand& operand, const ir::Substitution& dimensions, const ir::Layout& positions,
-            const Region& destination, const ir::Index& place) const;
-
-  Emitter& emitter_;
   const Blocking& blocking_;
   const Gemm& gemm_;
   std::vector<ir::Variable> offsets_;

@@ -60,6 +60,22 @@ TEST_CASE("a blocked convolution follows strides and dilations") {
                                      {{"x", "f16[2,3,13,18]"}, {"w", "f16[17,3,5,3]"}}, {{"rows", 24}, {"depth", 16}}));
 }
 
+TEST_CASE("a blocked convolution of narrow groups writes its blocks in order") {
+  const Spec spec = operation("conv", {{"groups", 5}, {"pad", 1}}, {{"x", "f32[2,40,9,11]"}, {"w", "f32[40,8,3,3]"}});
+  check_default("blocked", channels_last(spec, {"x", "y"}), "Write the block's results");
+}
+
+TEST_CASE("a NaN stays out of the sums that a condition on the output leaves empty") {
+  Spec spec = operation("", {}, {{"a", "f32[8,8]"}, {"b", "f32[8,16]"}});
+  spec.source = "def f(a: T[M, K], b: T[K, N]) -> (y: T[M, N]) { y[m, n] = sum(k where n < 9: a[m, k] * b[k, n]) }";
+  std::vector<float> data(std::size_t{8} * 16, NAN);
+  std::vector<float> y(data.size(), -1);
+  run_from_host(compile(spec, Device::open("cpu")),
+                {{data.data(), DType::f32, {8, 8}}, {data.data(), DType::f32, {8, 16}}},
+                {{y.data(), DType::f32, {8, 16}}});
+  for (std::size_t place = 0; place < y.size(); ++place) CHECK((place % 16 < 9 ? std::isnan(y[place]) : y[place] == 0));
+}
+
 TEST_CASE("blocked weight gradients split their long sums") {
   const Types types = {{"x", "f64[3,3,11,9]"}, {"dy", "f64[3,10,11,9]"}};
   const Params params = {{"filter", std::vector{3, 3}}, {"pad", 1}};
