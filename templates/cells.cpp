@@ -164,6 +164,18 @@ void Cells::lengthen(int factor) {
   }
 }
 
+void Cells::order_taps() {
+  const auto shares_loads = [&](const AxisTiling& tap) {
+    return tap.cells() == 1 && std::ranges::any_of(kept_, [&](const AxisTiling& tiled) {
+             return tiled.lanes == 1 && tiled.patch * tiled.phases > 1 && survey_.slide_together(tap.axis, tiled.axis);
+           });
+  };
+  std::vector<AxisTiling> last;
+  std::ranges::copy_if(reduced_, std::back_inserter(last), shares_loads);
+  std::erase_if(reduced_, shares_loads);
+  reduced_.insert(reduced_.end(), last.begin(), last.end());
+}
+
 bool Cells::streams() const {
   constexpr double kShortestRunBytes = 1024;
   const Touch& output = survey_.largest_store();

@@ -15,6 +15,8 @@ class Cells {
   void grow(int patch);
   /// Makes the cell about `factor` times as long, from the fastest axis outwards. A CPU's loops are unrolled so.
   void lengthen(int factor);
+  /// Puts last the taps along which the cell's vectors share their loads, so that those are soon done with.
+  void order_taps();
   /// Whether a CPU that takes the cells in order writes a large output in long runs, which it can stream to memory.
   bool streams() const;
   /// Whether the tensors are likely to be more than a CPU's last cache holds.

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <iterator>
+#include <optional>
+#include <span>
 #include <unordered_map>
 
 #include "templates/anchor.h"
@@ -13,72 +15,108 @@
 namespace kiln::templates {
 namespace {
 
-/// A group of rows as two: the first stores what the points of each row have in common, and the second spreads that.
-struct Halves {
-  explicit Halves(const Problem& problem) : program(problem.program) {
-    const Anchor anchor = find_anchor(problem).value();
-    const Touch& output = anchor.survey.largest_store();
-    rows = {.domain = anchor.kept, .stores = anchor.row_stores};
-    std::ranges::sort(rows.domain, {}, [&](const ir::Variable& one) { return std::pair(-output.stride(one), one); });
-    spread = {.domain = problem.group.domain, .stores = anchor.spread_stores};
-    for (ir::Store& store : spread.stores) store.value = with_rows_stored(store.value);
+/// Rewrites a group's stores to read, from new tensors, whatever depends only on some of its indices.
+class Hoister {
+ public:
+  /// The new tensors lie as `indices` do, outermost first.
+  Hoister(ir::Program& program, std::vector<ir::Variable> indices) : program_(program), hoisted_{std::move(indices)} {}
+
+  /// Gives the group that stores those tensors.
+  ir::Group hoist(ir::Group& group) && {
+    for (ir::Store& store : group.stores) store.value = rewritten(store.value);
+    return std::move(hoisted_);
   }
 
-  ir::Program program;
-  ir::Group rows;
-  ir::Group spread;
-
  private:
-  ir::Expr with_rows_stored(const ir::Expr& node) {
+  ir::Expr rewritten(const ir::Expr& node) {
     if (const auto found = known_.find(node); found != known_.end()) return found->second;
-    const auto is_kept = [&](const ir::Variable& variable) { return std::ranges::count(rows.domain, variable) > 0; };
+    const auto is_index = [&](const ir::Variable& variable) {
+      return std::ranges::count(hoisted_.domain, variable) > 0;
+    };
     std::vector<ir::Expr> children = ir::children(node);
-    if (std::ranges::all_of(node.free_variables(), is_kept) && (!children.empty() || node.as<ir::Access>()))
+    if (std::ranges::all_of(node.free_variables(), is_index) && (!children.empty() || node.as<ir::Access>()))
       return known_.emplace(node, stored(node)).first->second;
-    for (ir::Expr& child : children) child = with_rows_stored(child);
+    for (ir::Expr& child : children) child = rewritten(child);
     return known_.emplace(node, ir::with_children(node, std::move(children))).first->second;
   }
 
   ir::Expr stored(const ir::Expr& value) {
-    const auto tensor = static_cast<ir::TensorId>(program.tensors.size());
-    program.tensors.push_back(
-        {.name = "of_row", .type = ir::SizedType::dense(value.type(), ir::sizes_of(rows.domain))});
-    rows.stores.push_back({tensor, {rows.domain.begin(), rows.domain.end()}, value});
-    return ir::access(tensor, value.type(), rows.stores.back().subscripts);
+    const auto tensor = static_cast<ir::TensorId>(program_.tensors.size());
+    const std::vector<ir::Index> subscripts(hoisted_.domain.begin(), hoisted_.domain.end());
+    program_.tensors.push_back(
+        {.name = "of_row", .type = ir::SizedType::dense(value.type(), ir::sizes_of(hoisted_.domain))});
+    hoisted_.stores.push_back({tensor, subscripts, value});
+    return ir::access(tensor, value.type(), subscripts);
   }
 
+  ir::Program& program_;
+  ir::Group hoisted_;
   std::unordered_map<ir::Expr, ir::Expr> known_;
+};
+
+/// The index of the rows that lies closest in memory, if it is at most a short stretch of a row apart.
+std::optional<ir::Variable> index_across(const Anchor& anchor) {
+  constexpr double kLongestStretch = 16;
+  constexpr double kFewestPoints = 32;
+  const auto found = std::ranges::find_if(anchor.kept, [&](const ir::Variable& variable) {
+    const double stride = anchor.lead().stride(variable);
+    return stride >= 1 && stride <= kLongestStretch && stride * static_cast<double>(variable.extent()) >= kFewestPoints;
+  });
+  return found == anchor.kept.end() ? std::nullopt : std::optional(*found);
+}
+
+/// A group of rows as several. The first has the reductions, and the last is a map.
+struct Passes {
+  explicit Passes(const Problem& problem) : program(problem.program) {
+    const Anchor anchor = find_anchor(problem).value();
+    const Touch& lead = anchor.lead();
+    const auto in_order = [&](std::vector<ir::Variable> indices) {
+      std::ranges::sort(indices, {}, [&](const ir::Variable& one) { return std::pair(-lead.stride(one), one); });
+      return indices;
+    };
+    ir::Group spread{.domain = problem.group.domain, .stores = anchor.spread_stores};
+    groups.push_back(Hoister(program, in_order(anchor.kept)).hoist(spread));
+    std::ranges::copy(anchor.row_stores, std::back_inserter(groups.back().stores));
+    // Repeated along a row's short stretch, as along a group's channels, the rows' values lie as the output does.
+    std::vector<ir::Variable> wider = anchor.kept;
+    std::ranges::copy_if(anchor.reduced, std::back_inserter(wider), [&](const ir::Variable& variable) {
+      return lead.stride(variable) > 0 && lead.stride(variable) < lead.stride(index_across(anchor).value());
+    });
+    if (wider.size() > anchor.kept.size()) groups.push_back(Hoister(program, in_order(wider)).hoist(spread));
+    groups.push_back(std::move(spread));
+    std::erase_if(groups, [](const ir::Group& group) { return group.stores.empty(); });
+  }
+
+  ir::Program program;
+  std::vector<ir::Group> groups;
 };
 
 bool matches(const Problem& problem) {
   constexpr double kLeastPoints = 1024;
-  constexpr int64_t kFewestRows = 32;
   if (problem.target.is_simt() || problem.group.totals || has_dynamic_variables(problem.group)) return false;
   const std::optional<Anchor> anchor = find_anchor(problem);
-  if (!anchor || anchor->spread_stores.empty() || ir::points_of(anchor->reduced) < kLeastPoints) return false;
-  return std::ranges::any_of(anchor->kept, [&](const ir::Variable& variable) {
-    return variable.extent() >= kFewestRows && anchor->lead().stride(variable) == 1;
-  });
+  return anchor && !anchor->spread_stores.empty() && ir::points_of(anchor->reduced) >= kLeastPoints &&
+         index_across(*anchor);
 }
 
 std::vector<Knobs> candidates(const Problem& problem, const Knobs& fixed) {
-  const Halves halves(problem);
-  const Problem first{halves.program, halves.rows, problem.target};
+  const Passes passes(problem);
+  const Problem first{passes.program, passes.groups.front(), problem.target};
   return kReduce.matches(first) ? kReduce.candidates(first, fixed) : std::vector<Knobs>();
 }
 
-Steps lower_halves(const Problem& problem, const Knobs& knobs, Memory& memory) {
-  const Halves halves(problem);
-  const ir::Program& program = halves.program;
+Steps lower_passes(const Problem& problem, const Knobs& knobs, Memory& memory) {
+  const auto [program, groups] = Passes(problem);
   for (std::size_t id = problem.program.tensors.size(); id < program.tensors.size(); ++id)
     memory.add_tensor(static_cast<ir::TensorId>(id), program.tensors[id].type);
-  Steps steps = kReduce.lower({program, halves.rows, problem.target}, knobs, memory);
-  std::ranges::move(default_steps({program, halves.spread, problem.target}, {}, memory), std::back_inserter(steps));
+  Steps steps = kReduce.lower({program, groups.front(), problem.target}, knobs, memory);
+  for (const ir::Group& group : std::span(groups).subspan(1))
+    std::ranges::move(default_steps({program, group, problem.target}, {}, memory), std::back_inserter(steps));
   return steps;
 }
 
 }  // namespace
 
-const Template kColumns = {"columns", matches, candidates, lower_halves};
+const Template kColumns = {"columns", matches, candidates, lower_passes};
 
 }  // namespace kiln::templates

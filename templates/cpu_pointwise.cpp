@@ -34,6 +34,7 @@ void take_rectangles(Arrangement& arrangement, AxisTiling& input, int64_t cells,
 /// A CPU's thread takes its cells in a loop, and `items` lengthens them.
 std::optional<Arrangement> arrange_cells(const Anchor& anchor, Cells cells, const Knobs& knobs) {
   cells.lengthen(knob(knobs, "items"));
+  cells.order_taps();
   Arrangement arrangement{.kept = {cells.kept()},
                           .reduced = {cells.reduced()},
                           .vector_width = knob(knobs, "vector_width"),
@@ -83,7 +84,7 @@ double window_cost(const Target& target, const Cell& cell, const Arrangement& ar
   // Fewer than eight sums leave multiply-adds waiting for each other, and short runs of memory are slow to fetch.
   return (1.0 / kept.lanes() + cell.accesses) * padding(kept.axes) * padding(arrangement.reduced.axes) *
          distance(std::min(sums, 8), 8, 0.15) *
-         (1 + 2.0 * kept.lanes() / run / static_cast<double>(arrangement.reduced.steps())) * (1 + terms / 1024.0) *
+         (1 + 0.5 * kept.lanes() / run / static_cast<double>(arrangement.reduced.steps())) * (1 + terms / 400.0) *
          (spills ? 2 : 1);
 }
 

@@ -141,17 +141,18 @@ class Options {
     if (!turned) return;
     const double length = ir::points_of(anchor_.reduced);
     const int lanes = turned->kept.lanes();
-    candidates.add(knobs, (length > 4 && length < lanes ? 8.0 : 3.0) / lanes * padding(turned->kept.axes));
+    const auto touches = static_cast<double>(anchor_.survey.large_touches().size());
+    candidates.add(knobs, (length > 4 && length < lanes ? 8.0 : 2.0 + touches) / lanes * padding(turned->kept.axes));
   }
 
   void propose_along_memory(Candidates& candidates, Knobs knobs) const {
-    constexpr double kMergingLanes = 12;
+    const double merging_lanes = merges_slowly(anchor_) ? 12 : 3;
     knobs["items"] = candidates.values("items", {proposed_items(anchor_, cells_)}).front();
     const std::optional<Arrangement> whole = arrange(knobs);
     if (!whole) return;
     knobs["parts"] = candidates.values("parts", {proposed_parts(anchor_, cells_, *whole)}).front();
     if (!arrange(knobs)) return;
-    const double merging = can_turn_rows() ? kMergingLanes / ir::points_of(anchor_.reduced) : 0;
+    const double merging = can_turn_rows() ? merging_lanes / ir::points_of(anchor_.reduced) : 0;
     candidates.add(knobs, (1.0 / knob(knobs, "vector_width") + cells_.accesses()) * cells_.padding() + merging);
   }
 

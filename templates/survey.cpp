@@ -137,6 +137,14 @@ int64_t Survey::brick_length(const Variable& variable) const {
   return round_up(length, multiple);
 }
 
+bool Survey::slide_together(const Axis& one, const Axis& other) const {
+  return std::ranges::any_of(touches_, [&](const Touch& touch) {
+    return std::ranges::any_of(touch.subscripts, [&](const Index& subscript) {
+      return subscript.uses(one.variable()) && subscript.uses(other.variable());
+    });
+  });
+}
+
 bool Survey::slides(const Axis& axis) const {
   return std::ranges::any_of(touches_, [&](const Touch& touch) {
     return !touch.is_store && std::ranges::any_of(touch.subscripts, [&](const Index& subscript) {

@@ -49,6 +49,7 @@ class Survey {
   int64_t brick_length(const ir::Variable& variable) const;
   /// Whether an axis shares a subscript with another, as a filter's taps do with the image's.
   bool slides(const Axis& axis) const;
+  bool slide_together(const Axis& one, const Axis& other) const;
 
  private:
   bool can_merge(const Axis& outer, const ir::Variable& inner) const;

@@ -35,8 +35,9 @@ struct Chunk {
 /// Cuts the points of a tile into chunks.
 class Cutter {
  public:
-  Cutter(const Points& points, const Region& region, bool may_skip_elements)
-      : points_(points), emitter_(points.emitter()), region_(region), may_skip_elements_(may_skip_elements) {
+  /// A store gives its mask. A load may read elements that it does not need.
+  Cutter(const Points& points, const Region& region, const Mask* written = nullptr)
+      : points_(points), emitter_(points.emitter()), region_(region), written_(written) {
     const int element_bytes = size_of(emitter_.kernel().buffers[region.buffer].element);
     widest_ = std::clamp(emitter_.target().vector_bytes / element_bytes, 1, std::min(points.vector_width(), 16));
   }
@@ -57,11 +58,16 @@ class Cutter {
         looked_up && emitter_.type(looked_up).lanes > 1) {
       return scatter(item, position);
     }
-    if (emitter_.target().unaligned_vectors && stride == 1) {
+    if (emitter_.target().unaligned_vectors && stride == 1 && is_never_written(item, points_.lanes() - 1)) {
+      // A tail of known length is stored in shorter vectors, since a masked store takes some processors tens of cycles.
+      for (int i = 0; i < points_.lanes(); ++i) {
+        if (!is_never_written(item, i)) family_of(first, item).points[first.constant() + i].push_back({item, i});
+      }
+    } else if (emitter_.target().unaligned_vectors && stride == 1) {
       Chunk chunk{.address = unaligned_address(first), .item = item};
       for (int i = 0; i < points_.lanes(); ++i) chunk.slots.push_back({{item, i}});
       chunks_.push_back(std::move(chunk));
-    } else if (emitter_.target().unaligned_vectors && stride == 0 && may_skip_elements_) {
+    } else if (emitter_.target().unaligned_vectors && stride == 0 && is_load()) {
       // Such a processor broadcasts from memory for free, and from a register at a price.
       Chunk chunk{.address = emitter_.address(region_.buffer, first), .slots = {{}}, .readable = true};
       for (int i = 0; i < points_.lanes(); ++i) chunk.slots[0].push_back({item, i});
@@ -81,10 +87,15 @@ class Cutter {
     }
   }
 
+  bool is_load() const { return written_ == nullptr; }
+  bool is_never_written(int item, int lane) const {
+    return !is_load() && emitter_.is_false(written_->element(item, lane));
+  }
+
   /// Where vectors may lie anywhere, alignment still decides whether a store can be streamed.
   kir::Address unaligned_address(const Index& position) const {
     const int aligned = kAlignment / size_of(emitter_.kernel().buffers[region_.buffer].element);
-    const bool is_aligned = !may_skip_elements_ && (position + region_.offset) % aligned == 0;
+    const bool is_aligned = !is_load() && (position + region_.offset) % aligned == 0;
     return emitter_.address(region_.buffer, position, is_aligned ? aligned : 1);
   }
 
@@ -98,9 +109,10 @@ class Cutter {
     }
   }
 
-  Family& family_of(const Index& position, int lane = 0) {
+  /// Points with different `branch`es are cut apart.
+  Family& family_of(const Index& position, int branch = 0) {
     const Index base = position - position.constant();
-    const auto [found, is_new] = family_numbers_.try_emplace(base + lane, families_.size());
+    const auto [found, is_new] = family_numbers_.try_emplace(base + branch, families_.size());
     if (is_new) families_.push_back({.base = base});
     return families_[found->second];
   }
@@ -135,7 +147,7 @@ class Cutter {
     if (used == 0) return;
     const int half = width / 2;
     const bool straddles = first->first < start + half && std::prev(end)->first >= start + half;
-    if (used < width && !(may_skip_elements_ && straddles)) {
+    if (used < width && !(is_load() && straddles)) {
       cut_block(family, start, half);
       cut_block(family, start + half, half);
       return;
@@ -154,7 +166,7 @@ class Cutter {
   const Points& points_;
   Emitter& emitter_;
   const Region& region_;
-  bool may_skip_elements_;
+  const Mask* written_;
   int widest_ = 1;
   std::vector<Family> families_;
   std::unordered_map<Index, std::size_t> family_numbers_;
@@ -202,7 +214,7 @@ Tile load(const Points& points, const Region& region, const Index& position, con
   Emitter& emitter = points.emitter();
   const kir::Buffer buffer = emitter.kernel().buffers[region.buffer];
   std::vector<std::vector<kir::Lane>> items(points.items(), std::vector<kir::Lane>(points.lanes()));
-  const std::vector<Chunk> chunks = Cutter(points, region, true).cut(position);
+  const std::vector<Chunk> chunks = Cutter(points, region).cut(position);
   if (region.lookahead != 0) prefetch(emitter, chunks, region.lookahead, size_of(buffer.element));
   for (const Chunk& chunk : chunks) {
     const Value needed = chunk_mask(emitter, chunk, mask, chunk.readable);
@@ -225,7 +237,7 @@ Tile load(const Points& points, const Region& region, const Index& position, con
 
 void store(const Points& points, const Region& region, const Index& position, const Mask& mask, const Tile& tile) {
   Emitter& emitter = points.emitter();
-  for (const Chunk& chunk : Cutter(points, region, false).cut(position)) {
+  for (const Chunk& chunk : Cutter(points, region, &mask).cut(position)) {
     std::vector<kir::Lane> lanes;
     for (const std::vector<Point>& slot : chunk.slots) {
       // Of the points at one address, the mask lets at most one through.
@@ -242,8 +254,7 @@ void store(const Points& points, const Region& region, const Index& position, co
 
 void prefetch(const Points& points, const Region& region, const Index& position) {
   Emitter& emitter = points.emitter();
-  prefetch(emitter, Cutter(points, region, true).cut(position), 0,
-           size_of(emitter.kernel().buffers[region.buffer].element));
+  prefetch(emitter, Cutter(points, region).cut(position), 0, size_of(emitter.kernel().buffers[region.buffer].element));
 }
 
 void prefetch(const Points& points, const ir::Access& access) {
