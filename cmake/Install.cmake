@@ -12,7 +12,8 @@ file(RELATIVE_PATH lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_F
 set_target_properties(kiln kiln_runtime_library PROPERTIES INSTALL_RPATH $ORIGIN/bundled)
 set_target_properties(kiln_cli PROPERTIES INSTALL_RPATH "$ORIGIN/${bin_to_lib};$ORIGIN/${bin_to_lib}/bundled")
 
-install(TARGETS kiln kiln_runtime_library EXPORT kiln INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS kiln kiln_runtime_library EXPORT kiln RUNTIME_DEPENDENCY_SET bundled
+        INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(TARGETS kiln_cli RUNTIME_DEPENDENCY_SET bundled)
 install(TARGETS kiln_worker RUNTIME DESTINATION ${CMAKE_INSTALL_LIBDIR})
 install(DIRECTORY include/kiln TYPE INCLUDE)
