@@ -14,8 +14,9 @@ constexpr int64_t kPointsInCache = 65536;
 
 /// States with several fields are costly to merge, so each trip should bring more terms.
 bool merges_slowly(const Anchor& anchor) {
-  return std::ranges::any_of(anchor.stages.front().reductions,
-                             [](const ir::Reduce& reduce) { return Reducer::fields(reduce).size() > 1; });
+  return !anchor.stages.empty() && std::ranges::any_of(anchor.stages.front().reductions, [](const ir::Reduce& reduce) {
+    return Reducer::fields(reduce).size() > 1;
+  });
 }
 
 /// How many cells of rows that lie side by side read the same stretch of memory: along the lanes, and along taps.
