@@ -10,7 +10,8 @@
 namespace kiln::tuner {
 namespace {
 
-/// Five times the largest caches, so that no call finds its data there.
+/// Five times a GPU's largest cache, so that no call finds its data there. A CPU is timed on one set of tensors, since
+/// its inputs have mostly just been made, and whether they fit its caches decides what is best.
 constexpr int64_t kRotationBytes = int64_t{256} << 20;
 constexpr int64_t kMostSets = 64;
 /// What starting a lone call can add to its time.
@@ -104,7 +105,8 @@ std::vector<double> Testbed::time(const Kernel& kernel, int samples, double cuto
   int64_t bytes = 1;
   for (const Buffer& buffer : pristine_.inputs) bytes += buffer.size();
   for (const Buffer& buffer : pristine_.outputs) bytes += buffer.size();
-  while (std::ssize(sets_) < std::min(kMostSets, ceil_div(kRotationBytes, bytes))) sets_.push_back(allocate());
+  const int64_t sets = kernel.device().info().is_gpu ? std::min(kMostSets, ceil_div(kRotationBytes, bytes)) : 1;
+  while (std::ssize(sets_) < sets) sets_.push_back(allocate());
   reserve_workspace(kernel);
 
   // Other programs can hold up one call for many milliseconds, so a short one that seems slow has more chances.

@@ -105,7 +105,7 @@ class Kernel:
         return outputs
 
     def time(self) -> float:
-        """The seconds of one call on random data, with cold caches."""
+        """The seconds of one call on random data, with cold caches on a GPU."""
         return self._native.time()
 
 
