@@ -51,7 +51,8 @@ void add_spec_and_target(CLI::App& command, Options& options) {
   command.add_option("--target", options.target, "The back end")
       ->check(CLI::IsMember({"opencl", "ptx", "host"}))
       ->capture_default_str();
-  command.add_option("--arch", options.architecture, "For ptx: sm_70 to sm_90a, which is the default");
+  command.add_option("--arch", options.architecture,
+                     "For ptx: sm_70 to sm_90a, the default. For host: x86-64, x86-64-v3, x86-64-v4 or aarch64");
 }
 
 void add_export(CLI::App& command, Options& options) {

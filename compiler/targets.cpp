@@ -11,7 +11,8 @@ Target target_named(const TargetName& name) {
   if (name.backend != "opencl" && name.backend != "host") {
     refuse("'{}' is not a target; the targets are opencl, ptx and host", name.backend);
   }
-  if (!name.architecture.empty()) refuse("only the target ptx takes an architecture");
+  if (name.backend == "host" && !name.architecture.empty()) return cpu_target(name.architecture);
+  if (!name.architecture.empty()) refuse("the target opencl takes no architecture");
   return name.backend == "opencl" ? opencl_gpu_target() : Device::open("cpu").driver().target();
 }
 

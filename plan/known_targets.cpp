@@ -28,6 +28,25 @@ constexpr Architecture kArchitectures[] = {
 
 static_assert(kArchitectures[0].capability == kOldestCapability);
 
+struct Processor {
+  std::string_view name;
+  int vector_bytes;
+  int registers;
+};
+
+constexpr Processor kProcessors[] = {
+    {"x86-64", 16, 16}, {"x86-64-v3", 32, 16}, {"x86-64-v4", 64, 32}, {"aarch64", 16, 32}};
+
+template <class Row, std::size_t kCount>
+const Row& row_named(const Row (&table)[kCount], std::string_view name, std::string_view target) {
+  std::vector<std::string_view> names;
+  for (const Row& row : table) {
+    if (row.name == name) return row;
+    names.push_back(row.name);
+  }
+  refuse("'{}' is not an architecture of the {} target; those are {}", name, target, fmt::join(names, ", "));
+}
+
 Target target_of(const Architecture& architecture) {
   Target target = opencl_gpu_target();
   target.backend = Backend::ptx;
@@ -44,14 +63,7 @@ Target target_of(const Architecture& architecture) {
 
 }  // namespace
 
-Target ptx_target(std::string_view architecture) {
-  std::vector<std::string_view> names;
-  for (const Architecture& known : kArchitectures) {
-    if (known.name == architecture) return target_of(known);
-    names.push_back(known.name);
-  }
-  refuse("'{}' is not an architecture of the ptx target; those are {}", architecture, fmt::join(names, ", "));
-}
+Target ptx_target(std::string_view architecture) { return target_of(row_named(kArchitectures, architecture, "ptx")); }
 
 Target ptx_target(int capability) {
   const auto* const past = std::ranges::upper_bound(kArchitectures, capability, {}, &Architecture::capability);
@@ -59,6 +71,11 @@ Target ptx_target(int capability) {
     refuse("this GPU has compute capability {}.{}, and kiln needs 7.0 or later", capability / 10, capability % 10);
   }
   return target_of(past[-1]);
+}
+
+Target cpu_target(std::string_view architecture) {
+  const auto [name, vector_bytes, registers] = row_named(kProcessors, architecture, "host");
+  return {.architecture = std::string(name), .vector_bytes = vector_bytes, .register_bytes = vector_bytes * registers};
 }
 
 Target opencl_gpu_target() {

@@ -15,6 +15,9 @@ Target ptx_target(std::string_view architecture);
 /// The best architecture whose code runs on this compute capability, times ten.
 Target ptx_target(int capability);
 
+/// One core of a processor, such as "x86-64-v3".
+Target cpu_target(std::string_view architecture);
+
 /// A GPU of any make, by what OpenCL 1.2 has on all of them.
 Target opencl_gpu_target();
 

@@ -11,6 +11,7 @@
 #include <cstring>
 #include <fstream>
 
+#include "plan/known_targets.h"
 #include "runtime/driver.h"
 #include "runtime/host_code.h"
 #include "runtime/scratch_pool.h"
@@ -97,7 +98,9 @@ class HostDriver final : public Driver {
  public:
   HostDriver() {
     info_ = host_devices().devices.front();
-    target_ = host_target();
+    const std::string imitated = environment("KILN_SCHEDULES_OF");
+    target_ = cpu_target(imitated.empty() ? info_.architecture : imitated);
+    target_.architecture = info_.architecture;
     target_.processors = thread_limit().value_or(info_.processors);
   }
 
@@ -141,7 +144,7 @@ const Inventory& host_devices() {
                                                 .kind = DeviceKind::cpu,
                                                 .name = processor_name(),
                                                 .driver = "built in",
-                                                .architecture = host_target().architecture,
+                                                .architecture = std::string(host_architecture()),
                                                 .processors = tbb::info::default_concurrency(),
                                                 .memory_bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)}}};
   return inventory;

@@ -110,17 +110,12 @@ void link(const Object& object) {
 
 }  // namespace
 
-Target host_target() {
-  const auto core = [](const char* architecture, int vector_bytes, int registers) {
-    return Target{
-        .architecture = architecture, .vector_bytes = vector_bytes, .register_bytes = vector_bytes * registers};
-  };
+std::string_view host_architecture() {
 #if defined(__x86_64__)
-  if (__builtin_cpu_supports("x86-64-v4")) return core("x86-64-v4", 64, 32);
-  if (__builtin_cpu_supports("x86-64-v3")) return core("x86-64-v3", 32, 16);
-  return core("x86-64", 16, 16);
+  if (__builtin_cpu_supports("x86-64-v4")) return "x86-64-v4";
+  return __builtin_cpu_supports("x86-64-v3") ? "x86-64-v3" : "x86-64";
 #else
-  return core("aarch64", 16, 32);
+  return "aarch64";
 #endif
 }
 

@@ -6,12 +6,10 @@
 #include <memory>
 #include <string_view>
 
-#include "plan/target.h"
-
 namespace kiln::runtime {
 
-/// One core of the processor that this process runs on: its instruction set, vector width and registers.
-Target host_target();
+/// The best that this processor runs, of those that `cpu_target` knows.
+std::string_view host_architecture();
 
 /// `Plan::code` of the host back end, made executable. That code is a position-independent ELF object without
 /// writable data, so it loads without LLVM, and any number of threads may run it at once.

@@ -262,7 +262,7 @@ TEST_CASE("16 bytes of narrow elements move at once on PTX, and masks are predic
 }
 
 TEST_CASE("code for the oldest x86-64 runs through the C library's stand-ins") {
-  Target target = runtime::host_target();
+  Target target = cpu_target(runtime::host_architecture());
   if (target.architecture.starts_with("x86-64")) target = {.architecture = "x86-64"};
   Builder builder({});
   const Value x = builder.cast(DType::f32, builder.load({add_parameter(builder, "x", DType::f16, false)}));

@@ -17,6 +17,11 @@ random_programs_test(opencl 20)
 random_programs_test(emulated 30)
 random_programs_test(cuda 300)
 
+foreach(architecture x86-64-v3 x86-64-v4 aarch64)
+  add_test(NAME random_programs_as_${architecture} COMMAND random_programs --device cpu --seed 1000 --count 40)
+  set_tests_properties(random_programs_as_${architecture} PROPERTIES ENVIRONMENT KILN_SCHEDULES_OF=${architecture})
+endforeach()
+
 # Oclgrind is made the only OpenCL driver. It names the kernel in each report of a race or a stray access.
 find_file(KILN_OCLGRIND liboclgrind-rt-icd.so PATHS /usr/lib/oclgrind /usr/local/lib)
 function(oclgrind_test name)
