@@ -59,11 +59,11 @@ double map_cost(const Target& target, const Anchor& anchor, const Cell& cell, co
   constexpr double kCostlyInstructions = 12;
   constexpr double kSecondCacheBytes = 256 << 10;
   const Tiling& kept = arrangement.kept;
+  const int natural = natural_vector_width(anchor.survey, target);
   // The registers of one wide vector take a math function side by side, even one that branches.
-  const int lanes =
-      anchor.survey.instructions() > kCostlyInstructions ? kWidestVector : natural_vector_width(anchor.survey, target);
+  const int lanes = anchor.survey.instructions() > kCostlyInstructions ? kWidestVector : natural;
   const double cost = padding(kept.axes) * distance(kept.lanes(), lanes, 0.1);
-  const double length = distance(kept.items() * kept.lanes(), 32, 0.05);
+  const double length = distance(kept.items() * kept.lanes(), 4 * natural, 0.05);
   if (!crossing_axis(anchor.survey, kept.axes)) return cost * (0.1 + cell.accesses) * length;
   const auto run = static_cast<double>(kept.axes.back().neighbours * kept.axes.back().cell_size());
   if (arrangement.staged) {

@@ -88,15 +88,18 @@ int proposed_parts(const Anchor& anchor, const Cells& cells, const Arrangement& 
   return static_cast<int>(std::clamp<int64_t>(std::min(wanted, points / kPointsOnCpu), 1, 2 * kGroupsOnCpu));
 }
 
-/// A short row is taken whole, which leaves its masks constant.
-int proposed_items(const Anchor& anchor, const Cells& cells) {
+/// The registers' worth of terms that a trip should bring.
+int registers_in_trip(const Anchor& anchor, const Cells& cells) {
+  constexpr double kCostlyInstructions = 20;
+  if (!cells.lanes_reduce()) return 8;
   // More chains of costly arithmetic than six, side by side, spill their registers.
-  const bool computes_slowly = cells.lanes_reduce() && anchor.survey.instructions() > 20;
-  const int items = std::max((cells.lanes_reduce() && merges_slowly(anchor) ? 128
-                              : computes_slowly                             ? 48
-                                                                            : 64) /
-                                 cells.points(),
-                             1);
+  return merges_slowly(anchor) ? 16 : anchor.survey.instructions() > kCostlyInstructions ? 6 : 8;
+}
+
+/// A short row is taken whole, which leaves its masks constant.
+int proposed_items(const Target& target, const Anchor& anchor, const Cells& cells) {
+  const int points = registers_in_trip(anchor, cells) * natural_vector_width(anchor.survey, target);
+  const int items = std::max(points / cells.points(), 1);
   if (!cells.lanes_reduce()) return items;
   const int64_t row = cells.reduced().back().cells();
   return row <= 8 && row * cells.points() <= 1024 ? std::max(items, static_cast<int>(row)) : items;
@@ -148,7 +151,7 @@ class Options {
 
   void propose_along_memory(Candidates& candidates, Knobs knobs) const {
     const double merging_lanes = merges_slowly(anchor_) ? 12 : 3;
-    knobs["items"] = candidates.values("items", {proposed_items(anchor_, cells_)}).front();
+    knobs["items"] = candidates.values("items", {proposed_items(target_, anchor_, cells_)}).front();
     const std::optional<Arrangement> whole = arrange(knobs);
     if (!whole) return;
     knobs["parts"] = candidates.values("parts", {proposed_parts(anchor_, cells_, *whole)}).front();
