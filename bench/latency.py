@@ -1,4 +1,4 @@
-"""The host's time for one small call from Python, and for compiling it, beside PyTorch's, Triton's and NVRTC's."""
+"""The host's time for one small call from Python, and for compiling it, beside NumPy, PyTorch, Triton and NVRTC."""
 
 import statistics
 import time
@@ -6,12 +6,14 @@ from collections.abc import Callable
 from importlib import import_module
 from itertools import count
 
+import numpy as np
 import torch
 
 import kiln
 
 SIZE = 1024
 AXPB = kiln.define("def axpb(x: T[N]; b = 1) -> (y: T[N]) { y[i] = 2 * x[i] + b }")
+FUSED = kiln.define("def fused(a: T[N], b: T[N], c: T[N]) -> (y: T[N]) { y[i] = max(a[i] * b[i] + c[i], 0) }")
 NOVEL = count(time.time_ns() // 1000 % 8_000_000)  # Constants that no cache has seen.
 
 
@@ -28,6 +30,15 @@ def report(name: str, work: Callable[[], object], batch: int = 200, rounds: int 
     print(f"{name:36}{1e6 * statistics.median(times):10.2f} us")
 
 
+def report_numpy() -> None:
+    a, b, c, y = np.random.default_rng(0).standard_normal((4, 1000), np.float32)
+    np.testing.assert_allclose(FUSED(a, b, c), np.maximum(a * b + c, 0), atol=1e-6)
+    report("kiln, max(a * b + c, 0)", lambda: FUSED(a, b, c))
+    report("NumPy, the same", lambda: np.maximum(a * b + c, 0))
+    report("kiln, max(a * b + c, 0) with out=", lambda: FUSED(a, b, c, out=y))
+    report("NumPy, the same in place", lambda: np.maximum(np.add(np.multiply(a, b, y), c, y), 0, out=y))
+
+
 def report_cuda_peers(x: torch.Tensor, y: torch.Tensor) -> None:
     cupy = import_module("cupy")
     kernel = import_module("triton_kernel").axpb
@@ -42,6 +53,7 @@ def report_cuda_peers(x: torch.Tensor, y: torch.Tensor) -> None:
 
 
 def main() -> None:
+    report_numpy()
     x = torch.ones(SIZE, device="cuda" if torch.cuda.is_available() else "cpu")
     y = torch.empty_like(x)
     report("kiln, a call with out=", lambda: AXPB(x, out=y))

@@ -9,7 +9,7 @@
 
 #include "kiln/kiln.hpp"
 #include "python/arrays.h"
-#include "python/torch_call.h"
+#include "python/shortcuts.h"
 #include "python/tuning.h"
 
 namespace nb = nanobind;
@@ -131,6 +131,6 @@ NB_MODULE(_core, module) {
   kiln::python::bind_devices(module);
   kiln::python::bind_kernels(module);
   kiln::python::bind_ops(module);
-  kiln::python::bind_torch_call(module);
+  kiln::python::bind_shortcuts(module);
   kiln::python::bind_tuning(module);
 }

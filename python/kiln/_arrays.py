@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from kiln._core import Device, Op, TensorInfo, UserError
+from kiln._core import Device, NumPyCall, Op, TensorInfo, UserError
 
 Array = Any
 
@@ -30,7 +30,7 @@ def device_at(index: int) -> Device:
 
 
 class Library:
-    """NumPy, and the base of the other libraries."""
+    """The base of the libraries. It works on NumPy's arrays."""
 
     def place(self, array: Array) -> tuple[Device, int | None]:
         """The array's device, and the handle of the stream that the library is now working on, if it shows one."""
@@ -63,6 +63,11 @@ class Library:
 
     def needs_gradient(self, arrays: Sequence[Array | None]) -> bool:
         return False
+
+
+class NumPy(Library):
+    dtypes: ClassVar = {name: np.dtype(long_name) for name, long_name in DTYPE_NAMES.items() if name != "bf16"}
+    shortcut = staticmethod(NumPyCall(np, dtypes).call)
 
 
 class CuPy(Library):
@@ -119,7 +124,7 @@ class Libraries(dict[type, Library]):
     """The library of each type of array. None is imported until one of its arrays is seen."""
 
     def __missing__(self, kind: type) -> Library:
-        known = {"numpy": Library, "torch": pytorch, "cupy": CuPy, "jax": Jax, "jaxlib": Jax}
+        known = {"numpy": NumPy, "torch": pytorch, "cupy": CuPy, "jax": Jax, "jaxlib": Jax}
         for base in kind.__mro__:
             if make := known.get(base.__module__.partition(".")[0]):
                 return self.setdefault(kind, make())

@@ -28,6 +28,27 @@ def test_pytorch_views_are_read_and_written_where_they_lie(place):
     assert SHIFT(whole[1, 2]).item() == 9
 
 
+def test_numpy_views_are_read_and_written_where_they_lie():
+    whole = np.arange(24, dtype=np.int16).reshape(4, 6)
+    expected = whole.copy()
+    expected[:, 1::2] = expected[::-1, ::2] + 1
+    SHIFT(whole[::-1, ::2], out=whole[:, 1::2])
+    assert whole.tolist() == expected.tolist()
+    turned = SHIFT(whole.T)
+    assert (turned.dtype, turned.strides, turned.tolist()) == (whole.dtype, whole.T.strides, (whole.T + 1).tolist())
+    assert SHIFT(whole[:0]).shape == (0, 6)
+    assert SHIFT(np.array(8.0)).item() == 9
+
+
+def test_numpy_arrays_that_a_kernel_would_misread_are_refused():
+    unaligned = np.zeros(13, np.uint8)[1:].view(np.float32)
+    for array in (np.ones(3, ">f4"), np.ones(3, np.complex64), unaligned):
+        with pytest.raises(kiln.UserError, match="aligned booleans, integers and reals"):
+            SHIFT(array)
+        with pytest.raises(kiln.UserError, match="aligned booleans, integers and reals"):
+            SHIFT(np.ones(3, np.float32), out=array)
+
+
 def test_equal_parameters_of_different_types_are_told_apart():
     x = np.array([2**53 + 1])
     assert SHIFT(x, by=0).tolist() == [2**53 + 1]
