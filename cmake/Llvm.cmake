@@ -11,4 +11,7 @@ llvm_map_components_to_libnames(llvm_archives NVPTX nativecodegen passes linker 
 add_library(kiln_llvm INTERFACE)
 target_include_directories(kiln_llvm SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(kiln_llvm INTERFACE ${clang_archives} ${llvm_archives})
-target_link_options(kiln_llvm INTERFACE LINKER:--gc-sections LINKER:--exclude-libs,ALL LINKER:--as-needed)
+target_link_options(kiln_llvm INTERFACE LINKER:--gc-sections LINKER:--as-needed)
+if(NOT KILN_SANITIZE)  # A sanitizer's allocator is an archive too, and a program must export it.
+  target_link_options(kiln_llvm INTERFACE LINKER:--exclude-libs,ALL)
+endif()

@@ -1,8 +1,5 @@
 // Kernels with run-time sizes, against the interpreter.
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cmath>
 #include <functional>
@@ -10,6 +7,7 @@
 #include <random>
 
 #include "tests/api/programs.h"
+#include "tests/guarded_block.h"
 
 namespace kiln::testing {
 namespace {
@@ -21,37 +19,6 @@ TensorSpec of(Sizes shape, DType dtype = DType::f32) { return {.dtype = dtype, .
 TensorSpec channels_last(Sizes shape) {
   return {.dtype = DType::f32, .shape = std::move(shape), .order = {{0, 2, 3, 1}}};
 }
-
-/// Device memory that starts as NaN. On the host it ends at a page that cannot be touched.
-class Block {
- public:
-  Block(const Device& device, int64_t bytes) {
-    if (device.info().kind == DeviceKind::cpu) {
-      const int64_t page = sysconf(_SC_PAGESIZE);
-      const int64_t usable = (bytes / page + 1) * page;
-      auto* start =
-          static_cast<std::byte*>(mmap(nullptr, usable + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-      pages_.reset(start, [=](void* all) { munmap(all, usable + 2 * page); });
-      REQUIRE(mprotect(start + page, usable, PROT_READ | PROT_WRITE) == 0);
-      memory_ = {.handle = start + page + (usable - bytes) / kAlignment * kAlignment, .size = bytes};
-    } else {
-      memory_ = buffer_ = Buffer(device, bytes);
-    }
-    device.stream().write(memory_, std::vector<unsigned char>(bytes, 0xff).data(), bytes);
-  }
-
-  const MemoryView& memory() const { return memory_; }
-  TensorView view(const TensorType& type) const {
-    MemoryView origin = memory_;
-    origin.offset += type.origin_bytes();
-    return {origin, type.dtype, type.shape, type.strides};
-  }
-
- private:
-  std::shared_ptr<void> pages_;
-  Buffer buffer_;
-  MemoryView memory_;
-};
 
 HostTensor small_whole_numbers(const TensorType& type, std::mt19937& engine) {
   std::vector<double> values(type.elements());
@@ -75,7 +42,7 @@ void check_launch(const Kernel& kernel, const Spec& spec) {
   const Interface tensors = infer(spec);
   std::mt19937 engine(1);  // NOLINT(cert-msc32-c, cert-msc51-cpp): a failure must repeat.
   std::vector<HostTensor> data;
-  std::vector<Block> sources, results;
+  std::vector<GuardedBlock> sources, results;
   std::vector<TensorView> on_host, inputs, outputs;
   for (const TensorInfo& input : tensors.inputs) {
     const HostTensor& tensor = data.emplace_back(small_whole_numbers(input.type, engine));
@@ -85,11 +52,11 @@ void check_launch(const Kernel& kernel, const Spec& spec) {
   }
   for (const TensorInfo& output : kernel.infer_outputs(inputs)) {
     REQUIRE(output.type.shape == tensors.outputs[results.size()].type.shape);
-    results.push_back(output.same_as < 0 ? Block(kernel.device(), output.type.storage_bytes())
+    results.push_back(output.same_as < 0 ? GuardedBlock(kernel.device(), output.type.storage_bytes())
                                          : sources[output.same_as]);
     outputs.push_back(results.back().view(output.type));
   }
-  const Block workspace(kernel.device(), kernel.workspace_bytes(inputs, outputs));
+  const GuardedBlock workspace(kernel.device(), kernel.workspace_bytes(inputs, outputs));
   kernel.launch(stream, inputs, outputs, workspace.memory());
   const std::vector<std::vector<double>> expected = reference(spec, on_host);
   for (std::size_t i = 0; i < outputs.size(); ++i) {

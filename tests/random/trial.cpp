@@ -6,6 +6,9 @@
 #include <cmath>
 #include <cstring>
 
+#include "support/arithmetic.h"
+#include "tests/guarded_block.h"
+
 namespace kiln::random {
 namespace {
 
@@ -15,32 +18,35 @@ constexpr int64_t kFenceBytes = 512;
 
 using Bytes = std::vector<std::byte>;
 
-/// A tensor's storage between two fences, on the host and on a device.
+/// A tensor's storage between two fences, on the host and on a device. A fence shows a stray write, but not a read
+/// whose value is dropped. So `seed` may leave one out, and the device's memory ends there.
 class Fenced {
  public:
-  Fenced(const Device& device, TensorType type)
+  Fenced(const Device& device, TensorType type, std::uint64_t seed)
       : type_(std::move(type)),
-        bytes_(type_.storage_bytes() + 2 * kFenceBytes, kPoison),
-        buffer_(device, std::ssize(bytes_)) {}
+        first_fence_(seed % 3 == 0 ? 0 : kFenceBytes),
+        bytes_(first_fence_ + round_up(type_.storage_bytes(), kAlignment) + (seed % 3 == 1 ? 0 : kFenceBytes), kPoison),
+        block_(device, std::ssize(bytes_), /*guard_start=*/first_fence_ == 0) {}
 
-  TensorView on_host() const { return {bytes_.data() + origin(), type_.dtype, type_.shape, type_.strides}; }
-  TensorView on_device() const { return {buffer_.at(origin()), type_.dtype, type_.shape, type_.strides}; }
-  void upload(const Stream& stream) const { stream.write(buffer_, bytes_.data(), buffer_.size()); }
+  TensorView on_host() const {
+    return {bytes_.data() + first_fence_ + type_.origin_bytes(), type_.dtype, type_.shape, type_.strides};
+  }
+  TensorView on_device() const { return block_.view(type_, first_fence_); }
+  void upload(const Stream& stream) const { stream.write(block_.memory(), bytes_.data(), std::ssize(bytes_)); }
 
   /// Fetches the device's copy, and says whether it is as it was, apart from its elements if those may be `written`.
   bool download(const Stream& stream, bool written) {
     Fenced before = *this;
-    stream.read(bytes_.data(), buffer_, buffer_.size());
+    stream.read(bytes_.data(), block_.memory(), std::ssize(bytes_));
     if (written) copy_elements(before.on_host(), on_host());
     return before.bytes_ == bytes_;
   }
 
  private:
-  int64_t origin() const { return kFenceBytes + type_.origin_bytes(); }
-
   TensorType type_;
+  int64_t first_fence_;
   Bytes bytes_;
-  Buffer buffer_;
+  testing::GuardedBlock block_;
 };
 
 TensorView view_of(const std::vector<double>& values, const TensorType& type) {
@@ -140,7 +146,7 @@ std::string find_difference(const Case& tested, std::uint64_t seed, const Device
   std::vector<TensorView> inputs;
   std::vector<TensorView> outputs;
   for (const TensorInfo& input : kernel.inputs()) {
-    const Fenced& tensor = tensors.emplace_back(device, input.type);
+    const Fenced& tensor = tensors.emplace_back(device, input.type, seed);
     const std::vector<double> values = random_values(input.type, tested.values.at(input.name), engine);
     copy_elements(on_host.emplace_back(tensor.on_host()), view_of(values, input.type));
     inputs.push_back(tensor.on_device());
@@ -148,12 +154,12 @@ std::string find_difference(const Case& tested, std::uint64_t seed, const Device
   const std::vector<std::vector<double>> expected = reference(tested.spec, on_host);
   std::vector<std::size_t> written;
   for (const TensorInfo& output : kernel.outputs()) {
-    if (output.same_as < 0) tensors.emplace_back(device, output.type);
+    if (output.same_as < 0) tensors.emplace_back(device, output.type, seed);
     outputs.push_back(
         tensors[written.emplace_back(output.same_as < 0 ? tensors.size() - 1 : output.same_as)].on_device());
   }
   written.push_back(tensors.size());
-  tensors.emplace_back(device, TensorType::dense(DType::u8, {kernel.workspace_bytes()}));
+  tensors.emplace_back(device, TensorType::dense(DType::u8, {kernel.workspace_bytes()}), seed);
 
   for (const Fenced& tensor : tensors) tensor.upload(stream);
   kernel.launch(stream, inputs, outputs, tensors.back().on_device().origin());
