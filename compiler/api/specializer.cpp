@@ -27,13 +27,19 @@ std::vector<TensorView> layouts_of(const std::vector<TensorInfo>& tensors) {
   return views;
 }
 
-/// The factor by which the tensors' sizes are off the kernel's typical ones. Infinite if it does not take them.
-double distance(const Kernel& kernel, const Interface& tensors) {
+/// Refuses tensors that the kernel does not take.
+runtime::SizedPlan fit(const Kernel& kernel, const Interface& tensors) {
   const std::vector<TensorView> inputs = layouts_of(tensors.inputs);
   const std::vector<TensorView> outputs = layouts_of(tensors.outputs);
+  const runtime::SizedPlan sized(*kernel.loaded().plan, inputs, outputs);
+  sized.check(inputs, outputs);
+  return sized;
+}
+
+/// The factor by which the tensors' sizes are off the kernel's typical ones. Infinite if it does not take them.
+double distance(const Kernel& kernel, const Interface& tensors) {
   try {
-    const runtime::SizedPlan sized(*kernel.loaded().plan, inputs, outputs);
-    sized.check(inputs, outputs);
+    const runtime::SizedPlan sized = fit(kernel, tensors);
     double factor = 1;
     for (std::size_t i = 0; const RunTimeSize& size : kernel.sizes()) {
       const auto [low, high] = std::minmax({size.typical, sized.sizes()[i++]});
@@ -61,7 +67,7 @@ SizedKernel Specializer::kernel_for(const Spec& spec, const Device& device) {
   const ir::Program program = run_pipeline(spec, {}, Stage::tensor).program;
   const Interface tensors = interface_of(program);
   const Kernel kernel = choose(spec, program.sizes, tensors, device);
-  const runtime::SizedPlan sized(*kernel.loaded().plan, layouts_of(tensors.inputs), layouts_of(tensors.outputs));
+  const runtime::SizedPlan sized = fit(kernel, tensors);
   return {kernel, tensors, sized.sizes(), sized.workspace_bytes()};
 }
 

@@ -64,9 +64,8 @@ ir::Program bind(const Request& request) {
   Scope& home = user.items.contains(def.name.text()) ? user_scope : library_scope;
   const std::vector<Tensor> results = instantiate({&def, &home}, invocation, evaluator, program);
   std::move(evaluator.sizes).finish(program);
-  for (ir::TensorId id = 0; id < std::ssize(invocation.inputs); ++id) {
-    if (program.tensors[id].type.is_dynamic()) conform(program, id, request.tensors.at(program.tensors[id].name));
-  }
+  for (ir::TensorId id = 0; id < std::ssize(invocation.inputs) && !request.dynamic.names.empty(); ++id)
+    conform(program, id, request.tensors.at(program.tensors[id].name));  // Only now are their sizes known.
   for (std::size_t place = 0; place < results.size(); ++place) {
     const ir::TensorId id = program.outputs.emplace_back(std::get<ir::TensorId>(results[place].contents));
     program.tensors[id].role = ir::Role::output;

@@ -158,8 +158,9 @@ std::vector<Case> further_cases() {
       {"deconv",
        {"N", "I"},
        [](const Sizes& s) {
-         Spec spec = library_op("deconv", {{"x", channels_last({s[0], 4, s[1], s[2]})}, {"w", of({4, 8, 4, 4})}},
-                                {{"stride", 2}, {"pad", 1}});
+         Spec spec =
+             library_op("deconv", {{"x", channels_last({s[0], 4, s[1], s[2]})}, {"w", channels_last({4, 8, 4, 4})}},
+                        {{"stride", 2}, {"pad", 1}});
          spec.tensors["y"].order = {0, 2, 3, 1};
          return spec;
        },
