@@ -60,10 +60,11 @@ double map_cost(const Target& target, const Anchor& anchor, const Cell& cell, co
   constexpr double kSecondCacheBytes = 256 << 10;
   const Tiling& kept = arrangement.kept;
   const int natural = natural_vector_width(anchor.survey, target);
-  // The registers of one wide vector take a math function side by side, even one that branches.
-  const int lanes = anchor.survey.instructions() > kCostlyInstructions ? kWidestVector : natural;
+  // The registers of one wide vector take a math function side by side, even one that branches. More than four spill.
+  const bool is_costly = anchor.survey.instructions() > kCostlyInstructions;
+  const int lanes = is_costly ? kWidestVector : natural;
   const double cost = padding(kept.axes) * distance(kept.lanes(), lanes, 0.1);
-  const double length = distance(kept.items() * kept.lanes(), 4 * natural, 0.05);
+  const double length = distance(kept.items() * kept.lanes(), (is_costly ? 4 : 8) * natural, 0.05);
   if (!crossing_axis(anchor.survey, kept.axes)) return cost * (0.1 + cell.accesses) * length;
   const auto run = static_cast<double>(kept.axes.back().neighbours * kept.axes.back().cell_size());
   if (arrangement.staged) {
@@ -101,18 +102,10 @@ class Options {
     const bool is_map = anchor_.stages.empty();
     const bool crosses = crossing_axis(anchor_.survey, cell_.cells.kept()).has_value();
     const bool may_stage = crosses && is_map && knobs["patch"] == 1;
-    // A window's several runs of output are often slow to stream, and spilled registers wait behind streamed stores.
-    constexpr double kSpillingInstructions = 40;
-    const bool streams =
-        is_map && cell_.cells.outgrows_caches() && anchor_.survey.instructions() < kSpillingInstructions;
     knobs["threads"] = 1;
-    knobs["stores"] = candidates.values("stores", {streams ? kPastCaches : 1}).front();
     knobs["route"] = candidates.values("route", {may_stage ? kThroughLocalMemory : 1}).front();
-    const bool has_many_runs = (crosses && knobs["route"] == 1) || Tiling{cell_.cells.reduced()}.steps() > 1;
-    const int lines = has_many_runs                                         ? kLinesAheadOfShortRuns
-                      : streams && !anchor_.survey.has_guards() && !crosses ? kLinesAheadOfMemory
-                                                                            : 1;
-    knobs["prefetch"] = candidates.values("prefetch", {lines}).front();
+    knobs["stores"] = candidates.values("stores", {should_stream() ? kPastCaches : 1}).front();
+    knobs["prefetch"] = candidates.values("prefetch", {may_stage ? 1 : lines_ahead(crosses)}).front();
     for (const int items : candidates.values("items", {1, 2, 4, 8})) {
       for (const int tile : candidates.values("tile", crosses ? std::vector{2, 4, 16} : std::vector{1})) {
         knobs["items"] = items;
@@ -126,6 +119,18 @@ class Options {
   }
 
  private:
+  /// A window's several runs of output are often slow to stream, and spilled registers wait behind streamed stores.
+  bool should_stream() const {
+    constexpr double kSpillingInstructions = 40;
+    return anchor_.stages.empty() && cell_.cells.outgrows_caches() &&
+           anchor_.survey.instructions() < kSpillingInstructions;
+  }
+
+  int lines_ahead(bool crosses) const {
+    if (crosses || Tiling{cell_.cells.reduced()}.steps() > 1) return kLinesAheadOfShortRuns;
+    return should_stream() && !anchor_.survey.has_guards() ? kLinesAheadOfMemory : 1;
+  }
+
   const Target& target_;
   const Anchor& anchor_;
   Cell cell_;

@@ -122,10 +122,8 @@ class Options {
 
   void propose(Candidates& candidates, Knobs knobs) const {
     for (const char* name : {"threads", "team", "parts", "exchange", "items"}) knobs[name] = 1;
-    const bool is_large = cells_.outgrows_caches();
-    const int lines = !cells_.lanes_reduce() ? kLinesAheadOfShortRuns : is_large ? kLinesAheadOfMemory : 1;
-    knobs["stores"] = candidates.values("stores", {is_large ? kPastCaches : 1}).front();
-    knobs["prefetch"] = candidates.values("prefetch", {lines}).front();
+    knobs["stores"] = candidates.values("stores", {cells_.outgrows_caches() ? kPastCaches : 1}).front();
+    knobs["prefetch"] = candidates.values("prefetch", {lines_ahead()}).front();
     for (const int route : candidates.values("route", {1, kThroughLocalMemory})) {
       knobs["route"] = route == kThroughLocalMemory && can_turn_rows() ? route : 1;
       knobs["route"] == 1 ? propose_along_memory(candidates, knobs) : propose_turned(candidates, knobs);
@@ -133,6 +131,15 @@ class Options {
   }
 
  private:
+  /// What is read many times is mostly in the cache already.
+  int lines_ahead() const {
+    constexpr double kManyTimes = 8;
+    const double points = ir::points_of(anchor_.kept) * ir::points_of(anchor_.reduced);
+    if (points > kManyTimes * static_cast<double>(anchor_.lead().type->elements()) && !cells_.outgrows_caches())
+      return 1;
+    return !cells_.lanes_reduce() ? kLinesAheadOfShortRuns : cells_.outgrows_caches() ? kLinesAheadOfMemory : 1;
+  }
+
   bool can_turn_rows() const {
     constexpr int kLongestTurned = 64;
     return cells_.lanes_reduce() && anchor_.totals.empty() && !cells_.kept().empty() &&
@@ -156,8 +163,10 @@ class Options {
     if (!whole) return;
     knobs["parts"] = candidates.values("parts", {proposed_parts(anchor_, cells_, *whole)}).front();
     if (!arrange(knobs)) return;
+    const double spilling = 1 + cells_.points() / (150.0 * knob(knobs, "vector_width"));
     const double merging = can_turn_rows() ? merging_lanes / ir::points_of(anchor_.reduced) : 0;
-    candidates.add(knobs, (1.0 / knob(knobs, "vector_width") + cells_.accesses()) * cells_.padding() + merging);
+    candidates.add(knobs,
+                   (1.0 / knob(knobs, "vector_width") + cells_.accesses()) * cells_.padding() * spilling + merging);
   }
 
   const Target& target_;

@@ -111,7 +111,8 @@ Tile Evaluator::compute(const Expr& expr, const Guards& guards) {
 Tile Evaluator::compute(const ir::Access& access, const Guards& guards) {
   const ir::SizedType& type = emitter().problem().program.tensors[access.tensor].type;
   const std::vector<ir::Condition> inside = bounds(type, access.subscripts);
-  const Mask mask = existing().where(inside).where(guards);
+  Mask mask = existing().where(inside);
+  if (emitter().target().is_simt()) mask.where(guards);
   return load(points_, emitter().tensor(access.tensor), position(type, access.subscripts), mask,
               inside.empty() ? Fill::anything : Fill::zero);
 }
