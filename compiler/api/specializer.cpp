@@ -119,8 +119,8 @@ std::optional<Kernel> Specializer::Family::generalize(Spec spec, const Names& na
     const std::size_t shortcuts = count_shortcuts(spec, target);
     spec.dynamic.insert(spec.dynamic.end(), names.begin(), names.end());
     if (shortcuts == 0 || count_shortcuts(spec, target) >= shortcuts) return keep(compile(spec, device));
-  } catch (const UserError&) {  // NOLINT(bugprone-empty-catch): a fault of the spec shows again when it is compiled as
-                                // it is.
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+    // A device may lack the `f64` that arithmetic on sizes needs. Any other fault shows again without them.
   }
   refused.insert(names);
   return std::nullopt;
