@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string_view>
 #include <vector>
 
@@ -20,6 +21,8 @@ class Candidates {
   std::vector<int> values(std::string_view knob, std::vector<int> proposals) const;
   /// The same for `threads`. A CPU has one whatever is asked, so that a spec serves on every device.
   std::vector<int> threads(std::vector<int> proposals) const;
+  /// The value of a knob that is 1 or 2. Any more is 2, so that a search does not try it again under other names.
+  int choice(std::string_view knob, bool second) const { return std::min(values(knob, {second ? 2 : 1}).front(), 2); }
 
   void add(Knobs knobs, double cost);
   /// Without those that are expected to be several times slower than the best.

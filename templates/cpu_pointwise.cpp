@@ -103,8 +103,8 @@ class Options {
     const bool crosses = crossing_axis(anchor_.survey, cell_.cells.kept()).has_value();
     const bool may_stage = crosses && is_map && knobs["patch"] == 1;
     knobs["threads"] = 1;
-    knobs["route"] = candidates.values("route", {may_stage ? kThroughLocalMemory : 1}).front();
-    knobs["stores"] = candidates.values("stores", {should_stream() ? kPastCaches : 1}).front();
+    knobs["route"] = candidates.choice("route", may_stage);
+    knobs["stores"] = candidates.choice("stores", should_stream());
     knobs["prefetch"] = candidates.values("prefetch", {may_stage ? 1 : lines_ahead(crosses)}).front();
     for (const int items : candidates.values("items", {1, 2, 4, 8})) {
       for (const int tile : candidates.values("tile", crosses ? std::vector{2, 4, 16} : std::vector{1})) {

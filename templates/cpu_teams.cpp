@@ -122,7 +122,7 @@ class Options {
 
   void propose(Candidates& candidates, Knobs knobs) const {
     for (const char* name : {"threads", "team", "parts", "exchange", "items"}) knobs[name] = 1;
-    knobs["stores"] = candidates.values("stores", {cells_.outgrows_caches() ? kPastCaches : 1}).front();
+    knobs["stores"] = candidates.choice("stores", cells_.outgrows_caches());
     knobs["prefetch"] = candidates.values("prefetch", {lines_ahead()}).front();
     for (const int route : candidates.values("route", {1, kThroughLocalMemory})) {
       knobs["route"] = route == kThroughLocalMemory && can_turn_rows() ? route : 1;

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <limits>
+#include <numbers>
+#include <numeric>
 
 #include "compiler/pipeline.h"
 #include "compiler/tune/accuracy.h"
@@ -52,8 +54,9 @@ double distance_between(const Kernel& distance, const Buffer& a, const Buffer& b
 
 /// Row-major numbers of elements: all of a small tensor's, or else some from all over it, the last first.
 std::vector<int64_t> sample_numbers(int64_t elements) {
-  constexpr std::uint64_t kPrime = (std::uint64_t{1} << 61) - 1;
-  const auto step = static_cast<int64_t>(kPrime % static_cast<std::uint64_t>(std::max<int64_t>(elements, 1)));
+  // Steps of the golden section spread evenly, however few are taken.
+  auto step = static_cast<int64_t>(static_cast<double>(elements) / std::numbers::phi);
+  while (std::gcd(step, elements) > 1) ++step;
   std::vector<int64_t> numbers(std::min<std::size_t>(elements, kMostSamples));
   int64_t number = elements - 1;
   for (int64_t& sample : numbers) sample = std::exchange(number, (number + step) % elements);

@@ -96,6 +96,13 @@ def test_an_in_place_program_is_tuned_on_every_device(device):
     assert {trial.outcome for trial in tuning.trials} == {"correct"}
 
 
+def test_right_candidates_pass_where_the_output_ends_in_zeros():
+    source = "def f(x: f32[M, K]) -> (y: f32[M]) { y[m] = sum(k: x[m, k]) * max(2048 - m, 0) }"
+    spec = {"source": source, "tensors": {"x": {"dtype": "f32", "shape": [4096, 1024]}}}
+    (tuning,) = kiln.tune(spec | {"tune": {"space": {"vector_width": [1, 4]}}}, "cpu", lock="", budget_seconds=2)
+    assert {trial.outcome for trial in tuning.trials} == {"correct"}
+
+
 def test_bad_candidates_are_reported_and_survived(monkeypatch):
     faults = {
         "FAULT_AT_2": "y[i] = if i == 4321 then 0 else 2 * x[i]",
