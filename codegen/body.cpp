@@ -180,7 +180,7 @@ void BodyPrinter::print(const kir::Call& call, kir::Value result) {
     case kir::Builtin::await:
       return print_on_address("await");
     case kir::Builtin::prefetch:
-      return print_on_address("prefetch");
+      return print_on_address(call.operands.empty() ? "prefetch" : "prefetch_if");
     case kir::Builtin::cluster_barrier:
       values_.flush_arithmetic();
       return out_.line(prelude_.use("cluster_barrier", {DType::u32}) + "();");

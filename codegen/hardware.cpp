@@ -31,10 +31,6 @@ R"(for (int i = 0; wanted && i < {count}; ++i) to[i] = valid ? from[i] : 0;)"},
 {"commit_copies", "void $self(void", R"(__asm__ volatile("cp.async.commit_group;" ::: "memory");)", ""},
 {"await_copies_{count}", "void $self(void", R"(__asm__ volatile("cp.async.wait_group {count};" ::: "memory");)", ""},
 
-{"prefetch", "void $self(__global const {element}* element, int wanted",
-R"(__asm__ volatile("{{ .reg .pred p; setp.ne.s32 p, %1, 0; @p prefetch.global.L2 [%0]; }}" :: "l"(element), "r"(wanted));)",
-""},
-
 {"init_signal", "void $self(__local ulong* signal",
 R"(__asm__ volatile("mbarrier.init.shared::cta.b64 [%0], 1;" :: "r"((uint)(ulong)signal) : "memory");)", ""},
 

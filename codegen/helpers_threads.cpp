@@ -26,6 +26,11 @@ $T $self($T value, uint mask, __local ulong* exchange) {
 // Into the second cache, since the lines of a strided walk would evict each other from the first.
 {"prefetch", kPtx, R"(void $self(__global const void* p) { __asm__ volatile("prefetch.global.L2 [%0];" :: "l"(p)); })"},
 {"prefetch", kAlways, "void $self(__global const void* p) { __builtin_prefetch((const void*)(ulong)p, 0, 2); }"},
+{"prefetch_if", kPtx, R"(
+void $self(__global const void* p, int wanted) {
+  __asm__ volatile("{ .reg .pred p; setp.ne.s32 p, %1, 0; @p prefetch.global.L2 [%0]; }" :: "l"(p), "r"(wanted));
+})"},
+{"prefetch_if", kAlways, "void $self(__global const void* p, int wanted) {}"},
 
 {"arrive", kPtx, R"(
 void $self(__global uint* counter) {

@@ -11,7 +11,6 @@ constexpr HardwareInfo kOperations[] = {
     {"copy_async",        80,   2,        2,       false},
     {"commit_copies",     80,   0,        0,       false},
     {"await_copies",      80,   0,        0,       false},
-    {"prefetch",          80,   1,        1,       false},
     {"init_signal",       90,   1,        0,       false},
     {"copy_bulk",         90,   3,        0,       false},
     {"await_signal",      90,   1,        1,       false},

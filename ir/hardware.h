@@ -15,7 +15,6 @@ enum class HardwareOp : std::uint8_t {
   copy_async,
   commit_copies,  ///< Makes one batch of the copies that this thread has started since its last.
   await_copies,   ///< Waits until at most the `count` latest of this thread's batches are unfinished.
-  prefetch,       ///< [global] (wanted): if wanted, starts to bring the line around an element into the shared cache.
 
   init_signal,   ///< [signal]: readies a local `u64`, whose phases each end with one `copy_bulk`.
   copy_bulk,     ///< [local, global, signal]: starts to copy `count` elements, in whole chunks of 16 bytes.

@@ -106,7 +106,7 @@ enum class Builtin : std::uint8_t {
   shuffle_xor,  ///< (scalar, constant mask): the scalar of the thread whose number differs by the mask, in a subgroup.
   arrive,       ///< Adds 1 to the `u32` at the address, after this work-group's writes before its last barrier.
   await,        ///< (count): waits until the `u32` at the address reaches the count, and sees the writes made before.
-  prefetch,     ///< Asks for the line at the address to be cached. It may lie outside its buffer.
+  prefetch,     ///< () or (wanted): asks for the line at the address to be cached. It may lie outside its buffer.
 };
 
 /// Every thread of the work-group reaches a `barrier` or a `shuffle_xor`, or none does.

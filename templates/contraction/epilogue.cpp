@@ -62,7 +62,8 @@ class Epilogue {
       std::unordered_set<Index> lines;
       for (int item = 0; const Index& place : points.at(position(type, access.subscripts))) {
         if (lines.insert(place - floor_mod(place.constant(), kLineBytes / size_of(type.dtype))).second) {
-          emitter_.emit(kir::Hardware{kir::HardwareOp::prefetch, {emitter_.address(buffer, place)}, {mask.item(item)}});
+          const kir::Address address = emitter_.address(buffer, place);
+          emitter_.emit(kir::Call{kir::Builtin::prefetch, {mask.item(item)}, address});
         }
         ++item;
       }
