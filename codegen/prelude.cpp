@@ -12,6 +12,8 @@
 namespace kiln::codegen {
 namespace {
 
+constexpr std::string_view kWordLetters = "abcdefghijklmnopqrstuvwxyz_0123456789";
+
 struct FormatConstant {
   std::string_view name;
   std::string_view f32;
@@ -115,7 +117,7 @@ std::string take_token(std::string_view& text, DType type) {
     if (is_plain_real && type == DType::f32) return literal(type, value).text;
     return std::string(number).append(take(text, "0123456789abcdefpx.-"));
   }
-  const std::string_view word = take(text, "abcdefghijklmnopqrstuvwxyz_0123456789");
+  const std::string_view word = take(text, kWordLetters);
   if (!word.empty()) return std::string(word);
   return std::string(take(text, text.substr(0, 1)));
 }
@@ -182,7 +184,7 @@ std::string Prelude::expand_placeholder(std::string_view& text, const Instance& 
   if (letter == "S") return fmt::format("__{}", space_name(instance.space));
   if (!letter.empty()) return type_name({integer_type(size_of(element), letter == "I"), lanes});
 
-  const std::string_view name = take(text, "abcdefghijklmnopqrstuvwxyz_0123456789");
+  const std::string_view name = take(text, kWordLetters);
   if (name == "self") return instance.self;
   if (name == "each" || name == "pairs") return expand_lanes(take_bracketed(text), name == "each" ? 1 : 2, instance);
   if (std::optional<std::string> constant = constant_text(name, element)) return *constant;

@@ -7,24 +7,6 @@ namespace kiln::passes {
 
 using namespace ir;
 
-namespace {
-
-/// Whether the variables of `subscript` are the digits of a number that runs, up or down, from 0 to `size - 1`.
-bool counts_through(const Index& subscript, const Index& size) {
-  const Index varying = subscript - uniform_part(subscript);
-  std::vector<Term> digits(varying.terms().begin(), varying.terms().end());
-  std::ranges::sort(digits, {}, [](const Term& term) { return std::abs(term.coefficient); });
-  Index weight = 1;
-  if (least(subscript) != 0 || greatest(subscript) != size - 1) return false;
-  for (const auto& [atom, coefficient] : digits) {
-    if (atom.kind() != Atom::Kind::variable || std::abs(coefficient) != weight) return false;
-    weight = weight * atom.variable().size();
-  }
-  return true;
-}
-
-}  // namespace
-
 std::vector<Expr> reads_of(const Tensor& tensor) {
   return tensor.definition ? find_all<Access>({&tensor.definition->value, 1}) : std::vector<Expr>();
 }
@@ -43,18 +25,39 @@ void replace_reads(Group& group, TensorId tensor, const std::function<Expr(const
   }
 }
 
+Substitution pair_up(std::span<const Variable> variables, std::span<const Index> values) {
+  Substitution pairs;
+  for (std::size_t i = 0; i < values.size(); ++i) pairs.emplace_back(variables[i], values[i]);
+  return pairs;
+}
+
 Expr instantiate(const Definition& definition, std::span<const Index> subscripts) {
-  Substitution substitution;
-  for (std::size_t d = 0; d < subscripts.size(); ++d) substitution.emplace_back(definition.indices[d], subscripts[d]);
-  return substitute(definition.value, substitution);
+  return substitute(definition.value, pair_up(definition.indices, subscripts));
 }
 
 bool uses_all(const Expr& expr, std::span<const Variable> variables) {
   return std::ranges::all_of(variables, [&](const Variable& each) { return each.extent() == 1 || expr.uses(each); });
 }
 
+bool uses_any(const Expr& expr, std::span<const Variable> variables) {
+  return std::ranges::any_of(variables, [&](const Variable& each) { return expr.uses(each); });
+}
+
 std::vector<Variable> variables_of(const std::vector<Index>& subscripts) {
   return access(0, DType::f32, subscripts).free_variables();
+}
+
+bool counts_through(const Index& subscript, const Index& size) {
+  const Index varying = subscript - uniform_part(subscript);
+  std::vector<Term> digits(varying.terms().begin(), varying.terms().end());
+  std::ranges::sort(digits, {}, [](const Term& term) { return std::abs(term.coefficient); });
+  Index weight = 1;
+  if (least(subscript) != 0 || greatest(subscript) != size - 1) return false;
+  for (const auto& [atom, coefficient] : digits) {
+    if (atom.kind() != Atom::Kind::variable || std::abs(coefficient) != weight) return false;
+    weight = weight * atom.variable().size();
+  }
+  return true;
 }
 
 bool covers(const std::vector<Index>& subscripts, const SizedType& type) {
@@ -74,14 +77,14 @@ std::optional<std::vector<Index>> align(std::span<const Variable> indices, const
 }
 
 std::optional<Expr> neutral_term(const Reduce& reduce) {
-  const DType type = reduce.term.type();
-  switch (reduce.reducer) {  // clang-format off
-    case Reducer::sum:  return constant(type, int64_t{0});
-    case Reducer::prod: return constant(type, int64_t{1});
-    case Reducer::max:  return constant(type, lowest(type));
-    case Reducer::min:  return constant(type, highest(type));
-    default:            return std::nullopt;
-  }  // clang-format on
+  if (!combiner_of(reduce.reducer)) return std::nullopt;
+  return ir::reduce(reduce.reducer, {}, boolean(false), reduce.term);  // That of no terms.
+}
+
+Expr clamped(const Bind& binding) {
+  const auto [low, high] = binding.variable.range();
+  const Expr above = ir::apply(Operator::max, {cast(DType::i64, binding.value), index_value(low)});
+  return bind(binding.variable, ir::apply(Operator::min, {above, index_value(high)}), binding.body);
 }
 
 TensorNames::TensorNames(const Program& program) {

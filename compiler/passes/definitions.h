@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <set>
 #include <span>
@@ -8,7 +9,7 @@
 
 #include "ir/group.h"
 
-/// Small questions about definitions and groups that the steps of fusion share.
+/// Small questions about definitions and groups that the passes share.
 namespace kiln::passes {
 
 /// Fusion stores a tensor rather than build an expression deeper than this.
@@ -25,13 +26,20 @@ inline const std::vector<ir::Index>& subscripts_of(const ir::Expr& read) { retur
 std::vector<ir::Expr> reads_in(const ir::Group& group, ir::TensorId tensor);
 void replace_reads(ir::Group& group, ir::TensorId tensor, const std::function<ir::Expr(const ir::Expr&)>& replacement);
 
+/// Replaces each variable by the value at its place.
+ir::Substitution pair_up(std::span<const ir::Variable> variables, std::span<const ir::Index> values);
+
 /// The value of one element.
 ir::Expr instantiate(const ir::Definition& definition, std::span<const ir::Index> subscripts);
 
 /// Whether `expr` uses each of the variables that has more than one value.
 bool uses_all(const ir::Expr& expr, std::span<const ir::Variable> variables);
+bool uses_any(const ir::Expr& expr, std::span<const ir::Variable> variables);
 
 std::vector<ir::Variable> variables_of(const std::vector<ir::Index>& subscripts);
+
+/// Whether the variables of `subscript` are the digits of a number that runs, up or down, from 0 to `size - 1`.
+bool counts_through(const ir::Index& subscript, const ir::Index& size);
 
 /// Whether the subscripts reach each element exactly once as their variables run.
 bool covers(const std::vector<ir::Index>& subscripts, const ir::SizedType& type);
@@ -42,6 +50,9 @@ std::optional<std::vector<ir::Index>> align(std::span<const ir::Variable> indice
 
 /// The term that changes nothing, for the reducers whose state is their result: `sum`, `prod`, `max` and `min`.
 std::optional<ir::Expr> neutral_term(const ir::Reduce& reduce);
+
+/// The same binding, with its value clamped to its variable's range.
+ir::Expr clamped(const ir::Bind& binding);
 
 /// Hands out names that no tensor has yet.
 class TensorNames {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "compiler/passes/definitions.h"
 #include "compiler/passes/outline.h"
 #include "compiler/passes/transpose.h"
 #include "support/error.h"
@@ -25,9 +26,7 @@ const Expr& without_casts(const Expr& expr) {
 }
 
 bool reads_any(const Expr& expr, const std::function<bool(TensorId)>& is_wanted) {
-  return std::ranges::any_of(ir::post_order({&expr, 1}), [&](const Expr& node) {
-    return node.as<ir::Access>() != nullptr && is_wanted(node.as<ir::Access>()->tensor);
-  });
+  return std::ranges::any_of(ir::find_all<ir::Access>({&expr, 1}), is_wanted, source_of);
 }
 
 /// If `value` sums products of two tensors that each have an index of their own, as a convolution does: the type that
@@ -89,12 +88,8 @@ class Differentiator {
   /// changes nothing lets the printed gradient compile again.
   Expr provable(const Expr& node) const {
     const auto* bind = node.as<ir::Bind>();
-    if (bind == nullptr ||
-        !reads_any(bind->value, [&](TensorId id) { return program_.tensors[id].definition.has_value(); }))
-      return node;
-    const auto [low, high] = bind->variable.range();
-    const Expr above = ir::apply(Op::max, {ir::cast(DType::i64, bind->value), ir::index_value(low)});
-    return ir::bind(bind->variable, ir::apply(Op::min, {above, ir::index_value(high)}), bind->body);
+    const auto is_computed = [&](TensorId id) { return program_.tensors[id].definition.has_value(); };
+    return bind != nullptr && reads_any(bind->value, is_computed) ? clamped(*bind) : node;
   }
 
   void seed(TensorId output) {
@@ -161,8 +156,7 @@ class Differentiator {
       std::erase_if(adjoint.guards,
                     [&](const Expr& guard) { return reads_any(guard, [&](TensorId read) { return read >= id; }); });
     }
-    ir::Substitution own;
-    for (std::size_t d = 0; d < indices.size(); ++d) own.emplace_back(indices[d], variables[d]);
+    const ir::Substitution own = pair_up(indices, std::vector<ir::Index>(variables.begin(), variables.end()));
     adjoint.value = ir::substitute(keep(gradient_name(tensor.name, order_), indices, adjoint.value), own);
     for (Expr& guard : adjoint.guards) guard = ir::substitute(guard, own);
 
@@ -278,10 +272,8 @@ ir::Program tidy(const ir::Program& program) {
   for (std::size_t id = is_needed.size(); id-- > 0;) {
     const ir::Tensor& tensor = program.tensors[id];
     if (tensor.role != ir::Role::intermediate) is_needed[id] = true;
-    if (!is_needed[id] || !tensor.definition) continue;
-    for (const Expr& node : ir::post_order({&tensor.definition->value, 1})) {
-      if (const auto* access = node.as<ir::Access>()) is_needed[access->tensor] = true;
-    }
+    if (!is_needed[id]) continue;
+    for (const Expr& read : reads_of(tensor)) is_needed[source_of(read)] = true;
   }
   ir::Program result{.name = program.name};
   std::vector<TensorId> places(program.tensors.size());

@@ -74,8 +74,7 @@ class Outliner {
     std::vector<Variable> from_data;
     for (const Expr& node : find_all<Bind>({&value, 1})) from_data.push_back(node.as<Bind>()->variable);
     const auto can_leave = [&](const Expr& reduction) {
-      return std::ranges::none_of(from_data, [&](const Variable& each) { return reduction.uses(each); }) &&
-             points_of(reduction.free_variables()) <= kMaxOutlinedElements;
+      return !uses_any(reduction, from_data) && points_of(reduction.free_variables()) <= kMaxOutlinedElements;
     };
     std::unordered_map<Expr, Expr> done;
     for (const Expr& node : nodes) {
@@ -126,11 +125,7 @@ class Outliner {
 
   Expr kept_in_range(const Expr& expr, const Facts& facts) const {
     return rewrite(expr, [&](const Expr& node) {
-      if (const auto* binding = node.as<Bind>()) {
-        const auto [low, high] = binding->variable.range();
-        const Expr above = ir::apply(Operator::max, {cast(DType::i64, binding->value), index_value(low)});
-        return bind(binding->variable, ir::apply(Operator::min, {above, index_value(high)}), binding->body);
-      }
+      if (const auto* binding = node.as<Bind>()) return clamped(*binding);
       const auto* read = node.as<Access>();
       if (read == nullptr) return node;
       std::vector<Expr> unproved;

@@ -15,7 +15,7 @@ using namespace ir;
 /// Whether the reduction of the rows' results is that of all the terms.
 bool nests(const Reduce& node) {
   if (node.reducer == Reducer::mean) return node.condition == boolean(true);
-  return neutral_term(node).has_value();
+  return combiner_of(node.reducer).has_value();
 }
 
 /// `node` as a reduction of reductions, if `read` is a statistic of rows that it runs along and across.

@@ -56,11 +56,8 @@ std::optional<Substitution> pair_points(const Group& sums, const Reduce& sum, co
              std::ranges::is_permutation(own.free_variables(), rows.domain);
     });
     if (shared == ours.end() || !covers(subscripts_of(theirs), type)) continue;
-    if (const std::optional<std::vector<Index>> values = align(variables, theirs, *shared)) {
-      Substitution pairs;
-      for (std::size_t v = 0; v < variables.size(); ++v) pairs.emplace_back(variables[v], (*values)[v]);
-      if (points_of(variables) == points_of(rows.domain)) return pairs;
-    }
+    const std::optional<std::vector<Index>> values = align(variables, theirs, *shared);
+    if (values && points_of(variables) == points_of(rows.domain)) return pair_up(variables, *values);
   }
   return std::nullopt;
 }

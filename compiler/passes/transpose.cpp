@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <optional>
 
+#include "compiler/passes/definitions.h"
+
 namespace kiln::passes {
 namespace {
 
@@ -25,9 +27,7 @@ class Transposer {
     }
     // Only leading guards can go outside the sum: a later one may be in range only under those before it.
     const std::vector<Expr> guards = ir::conjuncts(ir::conjunction(adjoint_.guards));
-    const auto inner = std::ranges::find_if(guards, [&](const Expr& guard) {
-      return std::ranges::any_of(variables_, [&](const Variable& variable) { return guard.uses(variable); });
-    });
+    const auto inner = std::ranges::find_if(guards, [&](const Expr& guard) { return uses_any(guard, variables_); });
     return {{guards.begin(), inner},
             ir::reduce(ir::Reducer::sum, variables_, ir::conjunction({inner, guards.end()}), adjoint_.value)};
   }
@@ -67,17 +67,13 @@ class Transposer {
   }
 
   /// If the variables of a subscript are its digits, and so reach every element once, they are those of `index`.
-  void solve_digits(const Index& subscript, const Variable& index) {
-    if (subscript.constant() != 0 || least(subscript) != 0 || greatest(subscript) != index.size() - 1) return;
-    std::vector<ir::Term> terms(subscript.terms().begin(), subscript.terms().end());
-    std::ranges::sort(terms, {}, &ir::Term::coefficient);
-    Index weight = 1;
-    for (const ir::Term& term : terms) {
-      if (term.coefficient != weight || term.atom.kind() != ir::Atom::Kind::variable) return;
-      if (!unsolved(term.atom.variable())) return;
-      weight = weight * term.atom.variable().size();
-    }
-    for (const ir::Term& term : terms) {
+  /// The subscript is a copy, since replacing them changes the read.
+  void solve_digits(Index subscript, const Variable& index) {
+    const auto is_rising_digit = [&](const ir::Term& term) {
+      return term.coefficient > 0 && term.atom.kind() == ir::Atom::Kind::variable && unsolved(term.atom.variable());
+    };
+    if (!std::ranges::all_of(subscript.terms(), is_rising_digit) || !counts_through(subscript, index.size())) return;
+    for (const ir::Term& term : subscript.terms()) {
       const Variable& digit = term.atom.variable();
       const Index upper = Index(index) / term.coefficient;
       replace(digit, digit.is_dynamic() ? upper : upper % digit.extent());

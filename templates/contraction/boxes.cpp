@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <limits>
-#include <numeric>
+#include <optional>
 #include <span>
 
 #include "templates/contraction/cost.h"
@@ -91,25 +91,23 @@ class BoxSearch {
   /// The cycles of all the steps of all the tiles, were nothing to overlap.
   double cost() const {
     const int bytes = size_of(gemm_.type);
-    const int64_t granules[] = {1, atom_.rows, kir::MultiplyAtom::kColumnBlock, atom_.depth};
-    int64_t sizes[] = {1, 1, 1, 1};
-    double outputs = 1;
-    double steps = 1;
-    for (AxisId axis = 0; axis < std::ssize(tiles_); ++axis) {
-      const Role role = gemm_.axes[axis].role;
-      sizes[static_cast<int>(role)] *= tiles_[axis];
-      (role == Role::depth ? steps : outputs) *= ceil_div(gemm_.axes[axis].extent(), tiles_[axis]);
-    }
-    double terms = 1;
-    for (int role = 0; role < 4; ++role) terms *= round_up(sizes[role], granules[role]);
+    const auto size = [&](Role role) { return gemm_.product(role, [&](AxisId axis) { return tiles_[axis]; }); };
+    const auto count = [&](Role role) -> double {
+      return gemm_.product(role, [&](AxisId axis) { return ceil_div(gemm_.axes[axis].extent(), tiles_[axis]); });
+    };
+    const double terms = 1.0 * size(Role::batch) * round_up(size(Role::row), atom_.rows) *
+                         round_up(size(Role::column), kir::MultiplyAtom::kColumnBlock) *
+                         round_up(size(Role::depth), atom_.depth);
     const auto reading = [&](const Operand& operand) {
       return read_cycles(operand, tiles_, patch_vector(operand, tiles_, operand.vector));
     };
     // A right operand that is read for many rows can be packed first, whatever the shape of its tiles.
     const bool packable = gemm_.extent(Role::row) >= 4096;
-    const double right = packable ? 1.0 * sizes[0] * sizes[2] * sizes[3] * bytes / 48 : reading(gemm_.right);
+    const double right =
+        packable ? 1.0 * size(Role::batch) * size(Role::column) * size(Role::depth) * bytes / 48 : reading(gemm_.right);
     const double step = terms * (bytes == 2 ? 1 : 6) / 2048 + reading(gemm_.left) + right + 200;
-    return outputs * (steps * step + write_cycles(gemm_, tiles_, bytes));
+    return count(Role::batch) * count(Role::row) * count(Role::column) *
+           (count(Role::depth) * step + write_cycles(gemm_, tiles_, bytes));
   }
 
   const Gemm& gemm_;

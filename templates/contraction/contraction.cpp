@@ -1,8 +1,9 @@
-// The contraction template. `gemm.h` sees a group as a matrix product, `search.h` chooses how to tile it, and
-// `pipeline.h` writes the kernel.
+// The contraction template. `gemm.h` sees a group as a matrix product, `forms.h` says in which ways, `search.h`
+// chooses how to tile it, and `pipeline.h` writes the kernel.
 
 #include <iterator>
 
+#include "templates/contraction/forms.h"
 #include "templates/contraction/knobs.h"
 #include "templates/contraction/operand.h"
 #include "templates/contraction/pack.h"

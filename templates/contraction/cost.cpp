@@ -33,8 +33,7 @@ double volume(const Operand& operand, const Tiles& tiles, int vector) {
 bool left_passes_through_registers(const Tiling& tiling) { return !tiling.gemm.left.can_be_copied(tiling.left_vector); }
 
 bool right_passes_through_registers(const Tiling& tiling) {
-  const Gemm& gemm = tiling.gemm;
-  return !tiling.packed && !gemm.right.can_be_copied(tiling.right_vector());
+  return !tiling.packed && !tiling.gemm.right.can_be_copied(tiling.right_vector());
 }
 
 /// How many accesses to global memory one step takes, over all threads.
@@ -44,13 +43,11 @@ double copies(const Tiling& tiling) {
          (tiling.packed ? 0.0 : 1.0 * tiling.slices * tiling.slice_depth * tiling.columns / tiling.right_vector());
 }
 
-double sums(const Tiling& tiling) { return 1.0 * tiling.batches * tiling.rows * tiling.columns; }
-
 double registers(const Tiling& tiling) {
   const Gemm& gemm = tiling.gemm;
   const kir::MultiplyAtom& atom = *tiling.atom;
   const double words = std::max(1, size_of(gemm.type) / 4);
-  double total = 36 + sums(tiling) / tiling.threads * words;
+  double total = 36 + 1.0 * tiling.sums() / tiling.threads * words;
   if (tiling.products > 1) total += 16 + tiling.unit_columns() / 2.0 * (atom.asynchronous() ? 1 : tiling.slabs);
   total += atom.asynchronous() ? 16 : 4.0 * tiling.slabs + tiling.unit_columns() / 4.0;
   if (left_passes_through_registers(tiling)) {
@@ -90,7 +87,7 @@ double multiply_cycles(const Tiling& tiling) {
 
 double step_read_cycles(const Tiling& tiling) {
   const Gemm& gemm = tiling.gemm;
-  const double panels = 1.0 * tiling.parts() * tiling.panel.elements * size_of(gemm.type);
+  const double panels = 1.0 * tiling.panels_elements() * size_of(gemm.type);
   return read_cycles(gemm.left, tiling.tiles, tiling.left_vector) +
          (tiling.packed ? panels / kSharedReadBytesPerCycle
                         : read_cycles(gemm.right, tiling.tiles, tiling.right_vector()));
@@ -105,9 +102,9 @@ int64_t store_run(const Tiling& tiling, DType type) {
 }
 
 double job_write_cycles(const Tiling& tiling, DType type) {
-  if (tiling.splits > 1) return sums(tiling) * size_of(tiling.atom->accumulator()) / kPartBytesPerCycle;
+  if (tiling.splits > 1) return tiling.sums() * size_of(tiling.atom->accumulator()) / kPartBytesPerCycle;
   const bool splits_sectors = store_run(tiling, type) * size_of(type) < kSectorBytes;
-  return write_cycles(tiling.gemm, tiling.tiles, size_of(type)) + (splits_sectors ? 0.09 * sums(tiling) : 0);
+  return write_cycles(tiling.gemm, tiling.tiles, size_of(type)) + (splits_sectors ? 0.09 * tiling.sums() : 0);
 }
 
 /// The kernels that come before and after the product.
@@ -118,7 +115,7 @@ double other_kernel_cycles(const Tiling& tiling, const Target& target) {
     cycles += kLaunchCycles + panels * tiling.panel.elements / 3 / target.processors;
   }
   if (tiling.splits > 1) {
-    const double bytes = sums(tiling) * tiling.jobs() * size_of(tiling.atom->accumulator());
+    const double bytes = 1.0 * tiling.sums() * tiling.jobs() * size_of(tiling.atom->accumulator());
     cycles += kLaunchCycles + bytes / target.processors / kWriteBytesPerCycle;
   }
   return cycles;
@@ -167,7 +164,7 @@ double estimate_cycles(const Problem& problem, const Tiling& tiling) {
   const double busy = multiply_cycles(tiling);
   const double reading = step_read_cycles(tiling);
   const double writing = job_write_cycles(tiling, output.type.dtype);
-  const double finishing = sums(tiling) * (4 + (tiling.splits > 1 ? 0 : tiling.gemm.epilogue_cost)) / 128;
+  const double finishing = tiling.sums() * (4 + (tiling.splits > 1 ? 0 : tiling.gemm.epilogue_cost)) / 128.0;
 
   // One work-group alone waits at every step, and a single warp for each scheduler leaves gaps.
   const double gaps = (tiling.products > 1 ? 0.48 : 0.21) * 128 / tiling.threads;

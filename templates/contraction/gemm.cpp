@@ -17,10 +17,7 @@ using ir::Variable;
 
 /// The group's only reduction, if that is a sum of products of reals with one result for each point of the domain.
 std::optional<Expr> sum_of_products(const ir::Group& group) {
-  std::vector<Expr> roots;
-  for (const ir::Store& store : group.stores) roots.push_back(store.value);
-  std::vector<Expr> reductions = ir::post_order(roots);
-  std::erase_if(reductions, [](const Expr& node) { return !node.as<ir::Reduce>(); });
+  const std::vector<Expr> reductions = ir::find_all<ir::Reduce>(values_of(group));
   if (reductions.size() != 1) return std::nullopt;
   const Expr& sum = reductions.front();
   const ir::Reduce& reduce = *sum.as<ir::Reduce>();
@@ -35,13 +32,10 @@ std::optional<Expr> sum_of_products(const ir::Group& group) {
 
 /// Tensor cores take 16-bit factors as they are, if both have one type.
 std::pair<Expr, Expr> narrowed(const Expr& left, const Expr& right) {
-  const auto source = [](const Expr& value) {
-    const auto* apply = value.as<ir::Apply>();
-    return apply && apply->op == ir::Operator::cast ? apply->operands.front() : value;
-  };
-  const DType type = source(left).type();
-  const bool narrow = left.type() == DType::f32 && is_real(type) && size_of(type) == 2 && source(right).type() == type;
-  return narrow ? std::pair(source(left), source(right)) : std::pair(left, right);
+  const DType type = before_cast(left).type();
+  const bool narrow =
+      left.type() == DType::f32 && is_real(type) && size_of(type) == 2 && before_cast(right).type() == type;
+  return narrow ? std::pair(before_cast(left), before_cast(right)) : std::pair(left, right);
 }
 
 std::vector<Axis> sort_axes(const Problem& problem, const ir::Substitution& domain, const std::vector<Variable>& summed,
@@ -125,12 +119,6 @@ std::vector<AxisId> Gemm::axes_of(Role role) const {
   return found;
 }
 
-int64_t Gemm::extent(Role role) const {
-  int64_t product = 1;
-  for (const Axis& axis : axes) product *= axis.role == role ? axis.extent() : 1;
-  return product;
-}
-
 Index tiles_inside(const Emitter& emitter, const Gemm& gemm, AxisId axis, int64_t tile) {
   const int64_t all = ceil_div(gemm.axes[axis].extent(), tile);
   for (const auto& [variable, index] : gemm.domain) {
@@ -142,15 +130,7 @@ Index tiles_inside(const Emitter& emitter, const Gemm& gemm, AxisId axis, int64_
 }
 
 std::vector<Expr> epilogue_nodes(const ir::Group& group, const Gemm& gemm) {
-  std::vector<Expr> nodes;
-  for (const ir::Store& store : group.stores) nodes.push_back(store.value);
-  for (std::size_t next = 0; next < nodes.size(); ++next) {
-    if (nodes[next] == gemm.sum) continue;
-    for (const Expr& child : ir::children(nodes[next])) {
-      if (std::ranges::count(nodes, child) == 0) nodes.push_back(child);
-    }
-  }
-  return nodes;
+  return ir::post_order(values_of(group), [&](const Expr& node) { return node != gemm.sum; });
 }
 
 std::optional<Gemm> as_gemm(const Problem& problem, Form form) {

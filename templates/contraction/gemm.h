@@ -98,7 +98,15 @@ struct Gemm {
   int epilogue_cost = 0;     ///< Roughly, the instructions between a sum and its stores.
 
   std::vector<AxisId> axes_of(Role role) const;
-  int64_t extent(Role role) const;
+  /// The product of `of(axis)` over the axes of a role.
+  int64_t product(Role role, const auto& of) const {
+    int64_t total = 1;
+    for (AxisId id = 0; id < std::ssize(axes); ++id) total *= axes[id].role == role ? of(id) : 1;
+    return total;
+  }
+  int64_t extent(Role role) const {
+    return product(role, [&](AxisId id) { return axes[id].extent(); });
+  }
 };
 
 /// Nothing if the group is no sum of products, or if `form` asks for phases, groups or lines that it lacks.

@@ -30,14 +30,14 @@ void store_parts(const Tiling& tiling, const Points& points, const Region& panel
 Loader::Loader(Emitter& emitter, const TileSpace& space, const Patch& patch, std::optional<WorkspaceArgument> packed)
     : emitter_(emitter), space_(space), tiling_(space.tiling()), patch_(patch) {
   const DType type = tiling_.gemm.type;
-  const int64_t panel_elements = tiling_.parts() * tiling_.panel.elements;
-  panels_ = emitter.region({"panels", type, kir::Space::local, tiling_.stages * panel_elements});
+  panels_ = emitter.region({"panels", type, kir::Space::local, tiling_.stages * tiling_.panels_elements()});
   patches_ = emitter.region({"patches", type, kir::Space::local, tiling_.stages * tiling_.patch_elements});
   if (!packed) {
     if (tiling_.pads_panel()) clear_panels();
     return;
   }
-  packed_ = emitter.region({"packed", type, kir::Space::global, space.panel_count() * panel_elements, *packed});
+  packed_ =
+      emitter.region({"packed", type, kir::Space::global, space.panel_count() * tiling_.panels_elements(), *packed});
   if (emitter.target().generation < info(HardwareOp::copy_bulk).since) return;
   signals_ = emitter.add_buffer({"signals", DType::u64, kir::Space::local, tiling_.stages});
   emitter.when(emitter.test(Condition::less(emitter.thread_id(), tiling_.stages)), [&] {
@@ -95,13 +95,13 @@ void Loader::start_panel(const Index& stage, const Corner& corner, const Conditi
       dimensions.emplace_back(dimension.variable,
                               dimension.position.substitute(axes).substitute(space_.slices()[number].offsets));
     }
-    const Index start = stage * (tiling_.parts() * tiling_.panel.elements);
+    const Index start = stage * tiling_.panels_elements();
     start_transfer(right, layout, dimensions, panels_, start + space_.place_in_panel(number));
   }
 }
 
 void Loader::start_packed_panel(const Index& stage, const Corner& corner, const Condition& wanted) {
-  const int64_t elements = tiling_.parts() * tiling_.panel.elements;
+  const int64_t elements = tiling_.panels_elements();
   const Index source = space_.panel_number(corner) * elements;
   if (!signals_) {
     const ir::Variable position("position", elements);
@@ -125,7 +125,7 @@ void Loader::split_panel(const Index& stage) {
   const Points points(emitter_, panel_layout(), tiling_.panel.chunk);
   const Mask mask = Mask(points).within(points.layout().bounds);
   for (int64_t slice = 0; slice < tiling_.slices; ++slice) {
-    const Index place = stage * (tiling_.parts() * tiling_.panel.elements) + space_.place_in_panel(slice);
+    const Index place = stage * tiling_.panels_elements() + space_.place_in_panel(slice);
     store_parts(tiling_, points, panels_, place, mask, load(points, panels_, place, mask, Fill::anything));
   }
 }
@@ -145,10 +145,8 @@ void Loader::start_transfer(const Operand& operand, ir::Layout layout, const ir:
   }
   // Only the loads are made now: whatever used their values would wait for them.
   Evaluator& evaluator = pending_.emplace_back(Transfer{&operand, Evaluator(points), destination, place}).evaluator;
-  for (const Expr& node : ir::post_order({&operand.value, 1})) {
-    if (node.as<ir::Access>() && std::ranges::includes(operand.value.free_variables(), node.free_variables())) {
-      evaluator.evaluate(node);
-    }
+  for (const Expr& node : ir::find_all<ir::Access>({&operand.value, 1})) {
+    if (std::ranges::includes(operand.value.free_variables(), node.free_variables())) evaluator.evaluate(node);
   }
 }
 

@@ -256,8 +256,7 @@ Value Multiplier::fetch_right(const Index& start, const Index& column, int64_t d
   };
   Value& known = rights_[place_of(0, 0)];
   if (known) return known;
-  const int bytes = size_of(atom_.input);
-  if (bytes == 2 || (bytes == 4 && !panel.transposed)) {
+  if (panel.as_matrices) {
     const Index block = thread_ / 8 % 2 * panel.chunk;
     const Index place = panel.transposed ? place_of(0, block + thread_ % 8) : place_of(thread_ % 8, block);
     return known = load_matrices(stage_.panels, place, 2, panel.transposed);

@@ -26,8 +26,8 @@ Variable stand_in(const std::string& name, const Index& position) {
 /// Of all that a factor reads, the element that decides the order in which to read it.
 std::optional<Expr> main_access(const Expr& value) {
   std::optional<Expr> best;
-  for (const Expr& node : ir::post_order({&value, 1})) {
-    if (node.as<ir::Access>() && (!best || node.free_variables().size() > best->free_variables().size())) best = node;
+  for (const Expr& node : ir::find_all<ir::Access>({&value, 1})) {
+    if (!best || node.free_variables().size() > best->free_variables().size()) best = node;
   }
   return best;
 }

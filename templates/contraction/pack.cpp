@@ -40,7 +40,7 @@ class Packer {
     }
     const Index slice = find_slice(emitter, layout);
     Evaluator evaluator(Points(emitter, std::move(layout), tiling_.vector_width));
-    const Index start = space_.panel_number(corner) * (tiling_.parts() * tiling_.panel.elements);
+    const Index start = space_.panel_number(corner) * tiling_.panels_elements();
     store_parts(tiling_, evaluator.points(), panels, start + space_.place_in_panel(slice), evaluator.existing(),
                 evaluator.evaluate(guarded_value(right_)));
   }
@@ -77,7 +77,7 @@ class Packer {
 
 WorkspaceArgument pack_right_operand(const Problem& problem, const TileSpace& space, Memory& memory, Steps& steps) {
   const Tiling& tiling = space.tiling();
-  const int64_t elements = space.panel_count() * tiling.parts() * tiling.panel.elements;
+  const int64_t elements = space.panel_count() * tiling.panels_elements();
   const int64_t bytes = elements * size_of(tiling.gemm.type);
   const WorkspaceArgument place = memory.allocate(bytes);
   if (tiling.pads_panel() || tiling.steps * tiling.splits > tiling.count(Role::depth)) {

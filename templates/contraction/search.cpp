@@ -7,6 +7,7 @@
 #include "templates/candidates.h"
 #include "templates/contraction/boxes.h"
 #include "templates/contraction/cost.h"
+#include "templates/contraction/forms.h"
 #include "templates/contraction/knobs.h"
 
 namespace kiln::templates::contraction {
@@ -15,10 +16,6 @@ namespace {
 constexpr std::size_t kMostCandidates = 32;
 constexpr int64_t kMostSums = 48 * 1024;  // More would not fit in a processor's registers.
 
-/// The forms that make a thin product wider.
-constexpr Form kWidenings[] = {{.merge = 2}, {.merge = 4}, {.stack = 2}, {.stack = 3}, {.stack = 4}};
-constexpr int64_t kThinColumns = 32;
-
 /// Schedules of one family differ only in their steps and in the layout of their units. The best stands for all.
 using Family = std::pair<Form, std::array<int64_t, 8>>;
 
@@ -26,29 +23,6 @@ Family family_of(const Tiling& tiling) {
   return {tiling.gemm.form,
           {tiling.atom->threads, tiling.packed, tiling.threads, tiling.resident, tiling.batches, tiling.rows,
            tiling.columns, tiling.splits > 1}};
-}
-
-bool is_window(const Gemm& gemm, const Dimension& dimension) {
-  const auto has = [&](Role role) {
-    return std::ranges::any_of(dimension.members, [&](const auto& of) { return gemm.axes[of.axis].role == role; });
-  };
-  return has(Role::row) && has(Role::depth);
-}
-
-bool shares_taps(const Gemm& gemm) {
-  return std::ranges::any_of(gemm.left.dimensions, [&](const Dimension& one) { return is_window(gemm, one); });
-}
-
-/// Whether the right operand is small and read often, and so worth a pass of its own. That of a filter's gradient is as
-/// large as the image: its windows are longer along the depth than along the rows.
-bool has_filter(const Gemm& gemm) {
-  const auto is_of_gradient = [&](const Dimension& dimension) {
-    const auto longest = std::ranges::max_element(dimension.members, {}, &Dimension::Member::extent);
-    return is_window(gemm, dimension) && gemm.axes[longest->axis].role == Role::depth;
-  };
-  const int64_t rows = gemm.extent(Role::row);
-  return rows >= 4 * gemm.extent(Role::column) && 4 * rows >= gemm.extent(Role::depth) &&
-         std::ranges::none_of(gemm.left.dimensions, is_of_gradient);
 }
 
 class Search {
@@ -124,7 +98,7 @@ class Search {
 
   /// Whether the units have neither too much to hold nor, unless the user insists, mostly padding.
   bool is_promising(const Tiling& tiling) const {
-    const int64_t sums = tiling.batches * tiling.rows * tiling.columns;
+    const int64_t sums = tiling.sums();
     const int64_t used = tiling.batches * tiling.size(Role::row) * tiling.size(Role::column);
     const bool is_least = tiling.threads == 128 && tiling.column_units == 1;
     return sums <= std::min(kMostSums, int64_t{200} * tiling.threads) &&
@@ -185,28 +159,6 @@ class Search {
 };
 
 }  // namespace
-
-std::vector<Gemm> useful_forms(const Problem& problem) {
-  std::vector<Gemm> forms;
-  if (problem.target.generation == 0) return forms;
-  const auto add = [&](Form form) {
-    std::optional<Gemm> gemm = as_gemm(problem, form);
-    if (!gemm || !find_atom(problem.target, gemm->type, false)) return;
-    const bool fills_atoms = gemm->extent(Role::row) >= 16 && gemm->extent(Role::depth) >= 16 &&
-                             gemm->extent(Role::column) >= kir::MultiplyAtom::kColumnBlock;
-    if (fills_atoms) forms.push_back(std::move(*gemm));
-  };
-  for (bool swap : {false, true}) {
-    for (bool fold : {false, true}) add({fold, swap});
-  }
-  // Windows save more than swapping the operands can.
-  if (std::ranges::any_of(forms, shares_taps)) std::erase_if(forms, std::not_fn(shares_taps));
-  for (std::size_t i = 0, plain = forms.size(); i < plain; ++i) {
-    if (forms[i].extent(Role::column) >= kThinColumns) continue;
-    for (const Form& wider : kWidenings) add({forms[i].form.fold, forms[i].form.swap, wider.merge, wider.stack});
-  }
-  return forms;
-}
 
 std::vector<Knobs> search_schedules(const Problem& problem, const Knobs& fixed) {
   const std::vector<Gemm> forms = useful_forms(problem);

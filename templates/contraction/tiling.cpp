@@ -122,31 +122,26 @@ void Tiling::size_panel() {
   const int chunk = kChunkBytes / bytes;
   const int64_t length = transposed ? columns : slices * slice_depth;
   const int64_t lines = transposed ? slices * slice_depth : columns;
-  panel = {.transposed = transposed, .chunk = chunk};
+  panel = {.transposed = transposed, .as_matrices = bytes == 2 || (bytes == 4 && !transposed), .chunk = chunk};
   if (atom->asynchronous()) {
     // The atom wants the chunks of eight lines side by side. The odd pitch serves the threads that write a line.
     panel.line_pitch = chunk;
     panel.chunk_pitch = (lines + (packed ? 0 : 1)) * chunk;
     panel.elements = length / chunk * panel.chunk_pitch;
   } else {
-    const bool as_matrices = bytes == 2 || (bytes == 4 && !transposed);
     panel.chunk_pitch = chunk;
-    panel.line_pitch = odd_pitch(length, as_matrices ? chunk : 2 * chunk);
+    panel.line_pitch = odd_pitch(length, panel.as_matrices ? chunk : 2 * chunk);
     panel.elements = lines * panel.line_pitch;
   }
   panel.elements = round_up(panel.elements, kBankBytes / bytes);
 }
 
 int64_t Tiling::count(Role role) const {
-  int64_t product = 1;
-  for (AxisId id = 0; id < std::ssize(tiles); ++id) product *= gemm.axes[id].role == role ? count(id) : 1;
-  return product;
+  return gemm.product(role, [&](AxisId id) { return count(id); });
 }
 
 int64_t Tiling::size(Role role) const {
-  int64_t product = 1;
-  for (AxisId id = 0; id < std::ssize(tiles); ++id) product *= gemm.axes[id].role == role ? tiles[id] : 1;
-  return product;
+  return gemm.product(role, [&](AxisId id) { return tiles[id]; });
 }
 
 bool Tiling::is_gated(AxisId axis) const {

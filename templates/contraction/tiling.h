@@ -32,7 +32,8 @@ struct Settings {
 /// is transposed, along the columns. The other direction numbers the lines.
 struct Panel {
   bool transposed = false;
-  int chunk = 0;  ///< In elements, like the rest.
+  bool as_matrices = false;  ///< Whether a warp can fetch it with `load_matrices`.
+  int chunk = 0;             ///< In elements, like the rest.
   int64_t chunk_pitch = 0;
   int64_t line_pitch = 0;
   int64_t elements = 0;
@@ -78,10 +79,14 @@ struct Tiling : Settings {
   int64_t jobs() const { return count(Role::batch) * count(Role::row) * count(Role::column) * splits; }
   /// The points of a tile along the axes of a role, without padding.
   int64_t size(Role role) const;
+  /// The sums of a tile, padding included.
+  int64_t sums() const { return batches * rows * columns; }
   int64_t unit_columns() const { return columns / column_units; }
   /// How many panels a step has: `f32` at full accuracy has a high part and a low one.
   int parts() const { return products == 1 ? 1 : 2; }
-  int64_t stage_bytes() const { return (patch_elements + parts() * panel.elements) * size_of(gemm.type); }
+  /// The room for the right operand of one step.
+  int64_t panels_elements() const { return parts() * panel.elements; }
+  int64_t stage_bytes() const { return (patch_elements + panels_elements()) * size_of(gemm.type); }
   bool is_gated(AxisId axis) const;
   /// Whether some of a panel's depth or columns are padding, which must be 0.
   bool pads_panel() const;

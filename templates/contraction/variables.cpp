@@ -13,11 +13,7 @@ using ir::Expr;
 using ir::Index;
 using ir::Variable;
 
-/// The access that a factor is, but for its type.
-const ir::Access* access_of(const Expr& factor) {
-  const auto* apply = factor.as<ir::Apply>();
-  return (apply && apply->op == ir::Operator::cast ? apply->operands.front() : factor).as<ir::Access>();
-}
+const ir::Access* access_of(const Expr& factor) { return before_cast(factor).as<ir::Access>(); }
 
 /// The one summed variable in a subscript that has others too, if it moves the subscript by 1 or by -1.
 std::optional<Variable> tap_of(const ir::Reduce& sum, const Index& subscript) {
@@ -100,6 +96,11 @@ bool counts_narrow_groups(const Expr& sum, const Variable& variable, Period peri
 }
 
 }  // namespace
+
+const Expr& before_cast(const Expr& factor) {
+  const auto* apply = factor.as<ir::Apply>();
+  return apply && apply->op == ir::Operator::cast ? apply->operands.front() : factor;
+}
 
 Expr slide_window_off(const ir::Program& program, const Expr& sum, int factor) {
   Expr result = sum;

@@ -7,6 +7,9 @@
 /// The changes of variables under which a sum of products becomes a matrix product.
 namespace kiln::templates::contraction {
 
+/// What a factor is, but for its type.
+const ir::Expr& before_cast(const ir::Expr& factor);
+
 /// The same sum with no window in the given factor, where the other can take it: `x[h] * dy[h - r]`, summed over `h`,
 /// is `x[i + r] * dy[i]`, summed over `i`.
 ir::Expr slide_window_off(const ir::Program& program, const ir::Expr& sum, int factor);

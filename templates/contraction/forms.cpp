@@ -1,0 +1,62 @@
+#include "templates/contraction/forms.h"
+
+#include <algorithm>
+#include <functional>
+#include <optional>
+#include <utility>
+
+#include "templates/contraction/knobs.h"
+
+namespace kiln::templates::contraction {
+namespace {
+
+/// The forms that make a thin product wider.
+constexpr Form kWidenings[] = {{.merge = 2}, {.merge = 4}, {.stack = 2}, {.stack = 3}, {.stack = 4}};
+constexpr int64_t kThinColumns = 32;
+
+bool is_window(const Gemm& gemm, const Dimension& dimension) {
+  const auto has = [&](Role role) {
+    return std::ranges::any_of(dimension.members, [&](const auto& of) { return gemm.axes[of.axis].role == role; });
+  };
+  return has(Role::row) && has(Role::depth);
+}
+
+bool shares_taps(const Gemm& gemm) {
+  return std::ranges::any_of(gemm.left.dimensions, [&](const Dimension& one) { return is_window(gemm, one); });
+}
+
+}  // namespace
+
+std::vector<Gemm> useful_forms(const Problem& problem) {
+  std::vector<Gemm> forms;
+  if (problem.target.generation == 0) return forms;
+  const auto add = [&](Form form) {
+    std::optional<Gemm> gemm = as_gemm(problem, form);
+    if (!gemm || !find_atom(problem.target, gemm->type, false)) return;
+    const bool fills_atoms = gemm->extent(Role::row) >= 16 && gemm->extent(Role::depth) >= 16 &&
+                             gemm->extent(Role::column) >= kir::MultiplyAtom::kColumnBlock;
+    if (fills_atoms) forms.push_back(std::move(*gemm));
+  };
+  for (bool swap : {false, true}) {
+    for (bool fold : {false, true}) add({fold, swap});
+  }
+  // Windows save more than swapping the operands can.
+  if (std::ranges::any_of(forms, shares_taps)) std::erase_if(forms, std::not_fn(shares_taps));
+  for (std::size_t i = 0, plain = forms.size(); i < plain; ++i) {
+    if (forms[i].extent(Role::column) >= kThinColumns) continue;
+    for (const Form& wider : kWidenings) add({forms[i].form.fold, forms[i].form.swap, wider.merge, wider.stack});
+  }
+  return forms;
+}
+
+bool has_filter(const Gemm& gemm) {
+  const auto is_of_gradient = [&](const Dimension& dimension) {
+    const auto longest = std::ranges::max_element(dimension.members, {}, &Dimension::Member::extent);
+    return is_window(gemm, dimension) && gemm.axes[longest->axis].role == Role::depth;
+  };
+  const int64_t rows = gemm.extent(Role::row);
+  return rows >= 4 * gemm.extent(Role::column) && 4 * rows >= gemm.extent(Role::depth) &&
+         std::ranges::none_of(gemm.left.dimensions, is_of_gradient);
+}
+
+}  // namespace kiln::templates::contraction
