@@ -2,17 +2,24 @@
 
 import argparse
 import json
+import multiprocessing
 import os
 import re
 import tempfile
 import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 
 import kiln
 from problems import Spec, for_cpu, spec_of
 
+Result = TypeVar("Result")
+
+PACE_SHAPE = [16, 1024, 1024]
 VARIED = [
     "act_dgelu",
     "act_tanh_transposed",
@@ -48,7 +55,7 @@ def compare_budgets(names: list[str], specs: list[Spec], device: str, budget: fl
         print(f"{name:22} short {quick:.1f} us, long {patient:.1f} us: {quick / patient:.3f}", flush=True)
 
 
-def kernel_tuner_seconds(sources: list[str], shape: list[int]) -> float:
+def kernel_tuner_seconds(sources: list[str]) -> float:
     """Its search of kernels that map one f32 tensor to another. It is handed their text, and checks no result."""
     import kernel_tuner
 
@@ -57,7 +64,7 @@ def kernel_tuner_seconds(sources: list[str], shape: list[int]) -> float:
 
     groups = [int(found(r"(\d+) work-groups of", source)) for source in sources]
     threads = [int(found(r"work-groups of (\d+) threads", source)) for source in sources]
-    x = np.random.default_rng(0).standard_normal(shape, np.float32)
+    x = np.random.default_rng(0).standard_normal(PACE_SHAPE, np.float32)
     start = time.perf_counter()
     results, _ = kernel_tuner.tune_kernel(
         found(r"void (kiln_\w+)\(", sources[0]),
@@ -74,24 +81,30 @@ def kernel_tuner_seconds(sources: list[str], shape: list[int]) -> float:
     return time.perf_counter() - start
 
 
-def compare_pace(device: str, shape: list[int]) -> None:
-    def spec_for(function: str) -> Spec:
-        return {"op": "activation", "params": {"act": function}, "tensors": {"x": {"dtype": "f32", "shape": shape}}}
-
-    specs = [spec_for(function) for function in ("cos", "gelu", "softplus")]
+def kiln_search(function: str, device: str) -> tuple[float, list[str]]:
+    """The seconds that it takes, and the text of every candidate."""
+    spec = {"op": "activation", "params": {"act": function}, "tensors": {"x": {"dtype": "f32", "shape": PACE_SHAPE}}}
     start = time.perf_counter()
-    tunings = kiln.tune(specs, device, lock="", budget_seconds=1000)
-    ours = time.perf_counter() - start
-    count = sum(len(tuning.trials) for tuning in tunings)
-    print(f"kiln: {count} candidates in {ours:.1f} s, {count / ours:.1f} a second", flush=True)
-    sources = [
-        [kiln.compile(spec, device, trial.schedule).source for trial in tuning.trials]
-        for spec, tuning in zip(specs, tunings, strict=True)
-    ]
-    # A comment makes each text new to the driver's cache.
-    theirs = sum(kernel_tuner_seconds([f"{source}// again\n" for source in group], shape) for group in sources)
+    (tuning,) = kiln.tune(spec, device, lock="", budget_seconds=1000)
+    seconds = time.perf_counter() - start
+    return seconds, [kiln.compile(spec, device, trial.schedule).source for trial in tuning.trials]
+
+
+def from_cold(work: Callable[..., Result], *arguments: Any) -> Result:
+    """Does the work in a new process, in which neither kiln nor a driver has anything in its cache."""
+    with tempfile.TemporaryDirectory() as scratch:
+        for cache in ("KILN_CACHE_DIR", "POCL_CACHE_DIR", "CUDA_CACHE_PATH", "XDG_CACHE_HOME"):
+            os.environ[cache] = f"{scratch}/{cache}"
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            return process.submit(work, *arguments).result()
+
+
+def compare_pace(function: str, device: str) -> None:
+    ours, sources = from_cold(kiln_search, function, device)
+    theirs = from_cold(kernel_tuner_seconds, sources)
     print(
-        f"Kernel Tuner: {count} in {theirs:.1f} s, {count / theirs:.1f} a second; kiln's pace is {theirs / ours:.2f}x"
+        f"{function:10}{len(sources)} candidates: kiln {ours:.1f} s, Kernel Tuner {theirs:.1f} s: {theirs / ours:.2f}x",
+        flush=True,
     )
 
 
@@ -102,15 +115,13 @@ def main() -> None:
     parser.add_argument("--budget", type=float, default=10, help="of the short search, in seconds")
     parser.add_argument("--cases", nargs="+", default=VARIED)
     options = parser.parse_args()
+    if options.measure == "pace":
+        for function in ("cos", "gelu", "softplus"):
+            compare_pace(function, options.device)
+        return
     cases = {case["name"]: case for case in json.loads(Path(__file__).with_name("workloads.json").read_bytes())}
-    with tempfile.TemporaryDirectory() as scratch:
-        for cache in ("KILN_CACHE_DIR", "POCL_CACHE_DIR", "CUDA_CACHE_PATH", "XDG_CACHE_HOME"):
-            os.environ[cache] = f"{scratch}/{cache}"
-        if options.measure == "pace":
-            compare_pace(options.device, [16, 1024, 1024])
-        else:
-            chosen = [for_cpu(cases[name]) if options.device == "cpu" else cases[name] for name in options.cases]
-            compare_budgets(options.cases, list(map(spec_of, chosen)), options.device, options.budget)
+    chosen = [for_cpu(cases[name]) if options.device == "cpu" else cases[name] for name in options.cases]
+    from_cold(compare_budgets, options.cases, list(map(spec_of, chosen)), options.device, options.budget)
 
 
 if __name__ == "__main__":

@@ -2,19 +2,27 @@
 
 #include <dlfcn.h>
 #include <poll.h>
+#include <sched.h>
 #include <spawn.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstring>
+#include <functional>
+#include <utility>
+#include <vector>
 
 #include "support/error.h"
 #include "support/files.h"
 
 namespace kiln::tuner {
 namespace {
+
+constexpr int kMostCompilers = 16;
+constexpr int kMostStarting = 3;
 
 /// The program that KILN_WORKER names, or else the one beside this library.
 std::string worker_program() {
@@ -61,14 +69,27 @@ void Process::start() {
 
 int Process::stop() {
   if (!running()) return 0;
-  kill(id_, SIGKILL);
+  killpg(id_, SIGKILL);
   int status = 0;
   while (waitpid(id_, &status, 0) < 0 && errno == EINTR) {
   }
   close(socket_);
   id_ = 0;
   busy_ = false;
+  paused_.reset();
   return status;
+}
+
+void Process::pause() {
+  if (!busy_) return;
+  killpg(id_, SIGSTOP);
+  paused_ = Clock::now();
+}
+
+void Process::resume() {
+  if (!paused_) return;
+  killpg(id_, SIGCONT);
+  asked_ += Clock::now() - *std::exchange(paused_, std::nullopt);
 }
 
 void Process::ask(const Request& request, double timeout_seconds) {
@@ -80,7 +101,7 @@ void Process::ask(const Request& request, double timeout_seconds) {
 }
 
 std::optional<Trial> Process::answer() {
-  if (!busy_) return std::nullopt;
+  if (!busy_ || paused_) return std::nullopt;
   if (pollfd watched{.fd = socket_, .events = POLLIN}; poll(&watched, 1, 0) <= 0) {
     if (seconds_since(asked_) < timeout_seconds_) return std::nullopt;
     stop();
@@ -100,9 +121,39 @@ std::optional<Trial> Process::answer() {
 void Process::wait(const std::deque<Process>& processes) {
   std::vector<pollfd> watched;
   for (const Process& process : processes) {
-    if (process.busy_) watched.push_back({.fd = process.socket_, .events = POLLIN});
+    if (process.busy_ && !process.paused_) watched.push_back({.fd = process.socket_, .events = POLLIN});
   }
   if (!watched.empty()) poll(watched.data(), watched.size(), 100);
 }
+
+Crew::Crew() {
+  std::string folder = std::filesystem::temp_directory_path() / "kiln-tune-XXXXXX";
+  if (mkdtemp(folder.data()) == nullptr) throw Error(fmt::format("cannot make {}: {}", folder, std::strerror(errno)));
+  cache_ = folder;
+  cpu_set_t cores;
+  sched_getaffinity(0, sizeof cores, &cores);
+  for (int i = 0; i <= std::min(CPU_COUNT(&cores), kMostCompilers); ++i) processes_.emplace_back(cache_);
+}
+
+Crew::~Crew() {
+  processes_.clear();
+  std::error_code ignored;
+  std::filesystem::remove_all(cache_, ignored);
+}
+
+bool Crew::compiling() const {
+  return std::any_of(processes_.begin() + 1, processes_.end(), std::mem_fn(&Process::busy));
+}
+
+bool Crew::available(std::size_t index) const {
+  const Process& process = processes_[index + 1];
+  return process.running() ? !process.busy() : std::ranges::count_if(processes_, &Process::starting) < kMostStarting;
+}
+
+void Crew::pause_compilers() { std::for_each(processes_.begin() + 1, processes_.end(), std::mem_fn(&Process::pause)); }
+
+void Crew::resume_compilers() { std::ranges::for_each(processes_, &Process::resume); }
+
+void Crew::wait() const { Process::wait(processes_); }
 
 }  // namespace kiln::tuner

@@ -33,6 +33,9 @@ class Process {
   void ask(const Request& request, double timeout_seconds);
   /// What became of the request, or none yet. It does not wait.
   std::optional<Trial> answer();
+  /// Stops or continues a busy worker, and its children. The time between does not count towards its time-out.
+  void pause();
+  void resume();
   /// Gives the status that `waitpid` reports.
   int stop();
 
@@ -48,7 +51,33 @@ class Process {
   bool busy_ = false;
   bool has_answered_ = false;
   Clock::time_point asked_;
+  std::optional<Clock::time_point> paused_;
   double timeout_seconds_ = 0;
+};
+
+/// The processes that serve a list of specs, and the private cache through which they pass kernels.
+class Crew {
+ public:
+  Crew();
+  Crew(const Crew&) = delete;
+  Crew& operator=(const Crew&) = delete;
+  ~Crew();
+
+  /// The one that runs kernels.
+  Process& runner() { return processes_.front(); }
+  std::size_t compilers() const { return processes_.size() - 1; }
+  Process& compiler(std::size_t index) { return processes_[index + 1]; }
+  bool compiling() const;
+  /// Whether this compiler can take a request now. Few start at once, since a GPU's driver makes one context at a time.
+  bool available(std::size_t index) const;
+  void pause_compilers();
+  void resume_compilers();
+  /// Returns when any may have an answer, or after a tenth of a second.
+  void wait() const;
+
+ private:
+  std::filesystem::path cache_;
+  std::deque<Process> processes_;
 };
 
 }  // namespace kiln::tuner

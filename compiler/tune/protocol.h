@@ -15,15 +15,16 @@ struct Request {
   enum class Action : std::uint8_t {
     compile,  ///< Puts the kernel in the cache on disk, which the workers share.
     prepare,  ///< Makes scratch tensors, checks this kernel against the interpreter, and keeps its result.
-    screen,   ///< Compares the kernel's result with the one kept, and times it.
-    time,     ///< Only times it.
+    check,    ///< Compares the kernel's result with the one kept.
+    time,     ///< Times it.
     floor,    ///< Gives the floor, as the one sample.
   };
 
   Action action = Action::compile;
   std::string device;
   Spec spec;
-  double cutoff_microseconds = 0;  ///< A screened kernel that is slower is timed only once.
+  int samples = 0;
+  double cutoff_microseconds = 0;  ///< A kernel that is slower is timed only once.
 };
 
 std::string encode(const Request& request);

@@ -68,7 +68,7 @@ std::string tuning_results(List<Tuning> tunings) {
 
 namespace tuner {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Request, action, device, spec, cutoff_microseconds)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Request, action, device, spec, samples, cutoff_microseconds)
 
 std::string encode(const Request& request) { return text_of(request); }
 Request decode_request(std::string_view line) { return Json::parse(line).get<Request>(); }

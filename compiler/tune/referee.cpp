@@ -37,7 +37,7 @@ Kernel distance_kernel(const Device& device, const TensorType& type, double typi
   Spec spec{.op = is_real(type.dtype) ? "real_distance" : "integer_distance", .source = kDistances};
   if (is_real(type.dtype)) spec.params["typical"] = typical;
   spec.tensors["a"] = spec.tensors["b"] = TensorSpec::of(flat(type));
-  return compile(spec, device);
+  return compile(spec, device, {.cache = false});  // It is for these values alone.
 }
 
 double distance_between(const Kernel& distance, const Buffer& a, const Buffer& b) {

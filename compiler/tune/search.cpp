@@ -1,12 +1,10 @@
 #include "compiler/tune/search.h"
 
-#include <sched.h>
-
 #include <algorithm>
-#include <cstring>
+#include <deque>
 #include <limits>
-
-#include "support/error.h"
+#include <span>
+#include <vector>
 
 namespace kiln::tuner {
 namespace {
@@ -14,8 +12,6 @@ namespace {
 using Action = Request::Action;
 using Outcome = Trial::Outcome;
 
-constexpr int kMostCompilers = 16;
-constexpr int kMostStarting = 3;
 /// The shares of the budget after which no candidate is started, and none is awaited. The rest is for the final.
 constexpr double kLastStart = 0.8;
 constexpr double kLastFinish = 0.9;
@@ -23,10 +19,17 @@ constexpr double kLastFinish = 0.9;
 constexpr double kHopeless = 1.5;
 constexpr double kContender = 1.15;
 constexpr std::size_t kMostFinalists = 6;
+/// In one turn. A long call has less noise for its length, and is timed once.
+constexpr int kSamples = 3;
+constexpr double kLongCallMicroseconds = 5e3;
+/// The final has this many rounds whatever the budget. After them it keeps only those close to the fastest.
 constexpr int kLeastRounds = 3;
-constexpr int kMostRounds = 6;
+constexpr double kClose = 1.05;
+constexpr std::size_t kMostFinalSamples = 18;
 /// A smaller gain over the default may be noise.
 constexpr double kLeastGain = 1.01;
+
+constexpr double kNoCutoff = std::numeric_limits<float>::max();
 
 struct Interrupted {};
 struct DefaultFailed {
@@ -47,12 +50,12 @@ class Search {
 
   void run() {
     try {
-      trials_.push_back(prepare());
+      screen_default();
       if (options_.incumbent && options_.incumbent != space_.defaults()) screen({.schedules = *options_.incumbent});
       explore();
       hold_final();
       tuning_.seconds = seconds_since(start_);
-      const Trial floor = ask_runner(Action::floor, space_.defaults(), patience());
+      const Trial floor = ask_runner(request(Action::floor, space_.defaults()), patience());
       if (floor.outcome == Outcome::correct) tuning_.floor_microseconds = floor.samples.front();
     } catch (const Interrupted&) {
       end_early(Tuning::Status::interrupted);
@@ -77,52 +80,61 @@ class Search {
     crew_.wait();
   }
 
-  Request request(Action action, const Schedules& schedules) const {
-    Request made{.action = action, .device = device_.id, .spec = spec_};
+  Request request(Action action, const Schedules& schedules, double cutoff_microseconds = kNoCutoff) const {
+    const bool is_long = !trials_.empty() && best_microseconds() > kLongCallMicroseconds;
+    Request made{action, device_.id, spec_, is_long ? 1 : kSamples, cutoff_microseconds};
     made.spec.schedule = {};
     made.spec.group_schedules = schedules;
-    made.cutoff_microseconds =
-        action == Action::screen ? kHopeless * best_microseconds() : std::numeric_limits<float>::max();
     return made;
   }
 
-  Trial ask_runner(Action action, const Schedules& schedules, double timeout_seconds) {
-    crew_.runner().ask(request(action, schedules), timeout_seconds);
+  /// The compilers work meanwhile, unless the host is the device and is being timed.
+  Trial ask_runner(const Request& asked, double timeout_seconds) {
+    const bool needs_quiet = !device_.is_gpu && asked.action == Action::time;
+    if (needs_quiet) crew_.pause_compilers();
+    crew_.runner().ask(asked, timeout_seconds);
     std::optional<Trial> found;
     while (!(found = crew_.runner().answer())) {
       collect_compiled();
-      start_compiling();
+      if (!needs_quiet) start_compiling();
       wait();
     }
-    found->schedules = schedules;
+    crew_.resume_compilers();
+    found->schedules = asked.spec.group_schedules;
     if (found->outcome == Outcome::timed_out) lost_seconds_ += timeout_seconds;
     return *found;
   }
 
-  Trial prepare() {
-    Trial trial = ask_runner(Action::prepare, space_.defaults(), patience());
+  Trial ask_about_default(Action action) {
+    Trial trial = ask_runner(request(action, space_.defaults()), patience());
     if (trial.outcome != Outcome::correct) throw DefaultFailed{trial};
     return trial;
   }
 
+  void screen_default() {
+    Trial trial = ask_about_default(Action::prepare);
+    trial.samples = ask_about_default(Action::time).samples;
+    trials_.push_back(std::move(trial));
+  }
+
   /// Runs a candidate, in a new process if the last one cost the old.
-  Trial measure(Action action, const Schedules& schedules) {
+  Trial measure(const Request& asked) {
     constexpr double kCallsAllowed = 50;
-    if (!crew_.runner().running()) prepare();
-    return ask_runner(action, schedules,
-                      options_.timeout_seconds + kCallsAllowed * trials_.front().microseconds() / 1e6);
+    if (!crew_.runner().running()) ask_about_default(Action::prepare);
+    return ask_runner(asked, options_.timeout_seconds + kCallsAllowed * trials_.front().microseconds() / 1e6);
   }
 
   void screen(const Trial& compiled) {
-    Trial trial = measure(Action::screen, compiled.schedules);
-    trial.compile_ms += compiled.compile_ms;
+    Trial trial = measure(request(Action::check, compiled.schedules));
+    const double compile_ms = compiled.compile_ms + trial.compile_ms;
+    if (trial.outcome == Outcome::correct)
+      trial = measure(request(Action::time, compiled.schedules, kHopeless * best_microseconds()));
+    trial.compile_ms = compile_ms;
     if (trial.outcome == Outcome::correct && trial.microseconds() < best_microseconds()) tuning_.best = trials_.size();
     trials_.push_back(std::move(trial));
   }
 
-  /// A GPU times candidates while the host compiles the next. Where the host is the device, the two take turns.
   void start_compiling() {
-    if (!device_.is_gpu && (crew_.runner().busy() || !compiled_.empty() || crew_.compiling())) return;
     for (std::size_t i = 0; i < crew_.compilers(); ++i) {
       if (closed_ || space_.remaining() == 0 || compiled_.size() > crew_.compilers() || spent() > kLastStart) return;
       if (!crew_.available(i)) continue;
@@ -153,7 +165,7 @@ class Search {
       if (space_.remaining() == 0 && compiled_.empty()) space_.extend_around(trials_[tuning_.best].schedules);
       start_compiling();
       if (compiled_.empty() && !crew_.compiling()) break;
-      if (compiled_.empty() || (!device_.is_gpu && crew_.compiling())) {
+      if (compiled_.empty()) {
         wait();
         continue;
       }
@@ -181,23 +193,32 @@ class Search {
     return chosen;
   }
 
-  /// Times the finalists in turns, so that a drift in the device's speed favours none.
+  /// Times the finalists in turns, so that a drift in the device's speed favours none. Nothing compiles meanwhile.
   void hold_final() {
     std::vector<Trial*> field = finalists();
-    for (int round = 0; round < kLeastRounds || (round < kMostRounds && spent() < 1 && field.size() > 1); ++round) {
-      for (Trial* trial : field) {
-        const Trial timed = measure(Action::time, trial->schedules);
-        if (timed.outcome != Outcome::correct && trial == field.front()) throw DefaultFailed{timed};
-        trial->outcome = timed.outcome;
-        trial->message = timed.message;
-        trial->final_samples.insert(trial->final_samples.end(), timed.samples.begin(), timed.samples.end());
-        if (timed.outcome != Outcome::correct) tuning_.best = 0;
-      }
-      std::erase_if(field, [](const Trial* trial) { return trial->outcome != Outcome::correct; });
-      const Trial* fastest = *std::ranges::min_element(field, {}, &Trial::microseconds);
-      tuning_.best =
-          kLeastGain * fastest->microseconds() < field.front()->microseconds() ? fastest - trials_.data() : 0;
+    for (int round = 0; round < kLeastRounds; ++round) hold_round(field);
+    while (spent() < 1 && trials_.front().final_samples.size() < kMostFinalSamples) {
+      std::erase_if(field, [&](const Trial* trial) {
+        return trial != &trials_.front() && trial->microseconds() > kClose * best_microseconds();
+      });
+      if (field.size() == 1) break;
+      hold_round(field);
     }
+  }
+
+  /// Drops those that fail, and names the best so far.
+  void hold_round(std::vector<Trial*>& field) {
+    for (Trial* trial : field) {
+      const Trial timed = measure(request(Action::time, trial->schedules));
+      if (timed.outcome != Outcome::correct && trial == field.front()) throw DefaultFailed{timed};
+      trial->outcome = timed.outcome;
+      trial->message = timed.message;
+      trial->final_samples.insert(trial->final_samples.end(), timed.samples.begin(), timed.samples.end());
+      if (timed.outcome != Outcome::correct) tuning_.best = 0;
+    }
+    std::erase_if(field, [](const Trial* trial) { return trial->outcome != Outcome::correct; });
+    const Trial* fastest = *std::ranges::min_element(field, {}, &Trial::microseconds);
+    tuning_.best = kLeastGain * fastest->microseconds() < field.front()->microseconds() ? fastest - trials_.data() : 0;
   }
 
   void end_early(Tuning::Status status) {
@@ -222,32 +243,6 @@ class Search {
 };
 
 }  // namespace
-
-Crew::Crew() {
-  std::string folder = std::filesystem::temp_directory_path() / "kiln-tune-XXXXXX";
-  if (mkdtemp(folder.data()) == nullptr) throw Error(fmt::format("cannot make {}: {}", folder, std::strerror(errno)));
-  cache_ = folder;
-  cpu_set_t cores;
-  sched_getaffinity(0, sizeof cores, &cores);
-  for (int i = 0; i <= std::min(CPU_COUNT(&cores), kMostCompilers); ++i) processes_.emplace_back(cache_);
-}
-
-Crew::~Crew() {
-  processes_.clear();
-  std::error_code ignored;
-  std::filesystem::remove_all(cache_, ignored);
-}
-
-bool Crew::compiling() const {
-  return std::any_of(processes_.begin() + 1, processes_.end(), std::mem_fn(&Process::busy));
-}
-
-bool Crew::available(std::size_t index) const {
-  const Process& process = processes_[index + 1];
-  return process.running() ? !process.busy() : std::ranges::count_if(processes_, &Process::starting) < kMostStarting;
-}
-
-void Crew::wait() const { Process::wait(processes_); }
 
 void search(Tuning& tuning, const Spec& spec, const Device& device, Space space, Crew& crew,
             const SearchOptions& options) {

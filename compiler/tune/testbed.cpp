@@ -27,14 +27,18 @@ Buffer upload(const Stream& stream, std::span<const std::byte> bytes) {
   return buffer;
 }
 
+Buffer copy_of(const Stream& stream, const Buffer& original) {
+  Buffer copy(stream.device(), original.size());
+  stream.copy(copy, original, original.size());
+  return copy;
+}
+
 /// A small block is doubled on the device, which is quicker than sending it all.
-Buffer poisoned(const Stream& stream, int64_t bytes) {
-  const std::vector block(std::min<int64_t>(bytes, 1 << 16), kPoison);
-  Buffer buffer(stream.device(), bytes);
+void poison(const Stream& stream, const Buffer& buffer) {
+  const std::vector block(std::min<int64_t>(buffer.size(), 1 << 16), kPoison);
   stream.write(buffer, block.data(), std::ssize(block));
-  for (int64_t done = std::ssize(block); done < bytes; done *= 2)
-    stream.copy(buffer.at(done), buffer, std::min(done, bytes - done));
-  return buffer;
+  for (int64_t done = std::ssize(block); done < buffer.size(); done *= 2)
+    stream.copy(buffer.at(done), buffer, std::min(done, buffer.size() - done));
 }
 
 std::vector<TensorView> views_of(const std::vector<Buffer>& buffers, const std::vector<TensorInfo>& tensors) {
@@ -79,23 +83,22 @@ HostTensor random_tensor(const TensorType& type, unsigned seed) {
 
 Testbed::Testbed(const Device& device, Interface tensors) : stream_(device.stream()), tensors_(std::move(tensors)) {
   require_room(device.info(), tensors_);
+  Set& set = sets_.emplace_back();
   for (const TensorInfo& input : tensors_.inputs) {
     host_inputs_.push_back(random_tensor(input.type, host_inputs_.size()));
-    pristine_.inputs.push_back(upload(stream_, host_inputs_.back().storage()));
+    set.inputs.push_back(upload(stream_, host_inputs_.back().storage()));
   }
-  for (const TensorInfo& output : tensors_.outputs) {
-    pristine_.outputs.push_back(poisoned(stream_, output.type.storage_bytes()));
+  for (const auto& [name, type, same_as] : tensors_.outputs) {
+    set.outputs.push_back(same_as < 0 ? Buffer(device, type.storage_bytes()) : set.inputs[same_as]);
+    if (same_as >= 0) originals_.emplace(same_as, copy_of(stream_, set.inputs[same_as]));
   }
-  sets_.push_back(allocate());
 }
 
 const std::vector<Buffer>& Testbed::run(const Kernel& kernel) {
   const Set& set = sets_.front();
   reserve_workspace(kernel);
-  for (std::size_t i = 0; i < set.outputs.size(); ++i) {
-    const int same_as = tensors_.outputs[i].same_as;
-    stream_.copy(set.outputs[i], same_as < 0 ? pristine_.outputs[i] : pristine_.inputs[same_as], set.outputs[i].size());
-  }
+  for (const Buffer& output : set.outputs) poison(stream_, output);
+  for (const auto& [input, original] : originals_) stream_.copy(set.inputs[input], original, original.size());
   launch(kernel, set);
   stream_.synchronize();
   return set.outputs;
@@ -103,10 +106,10 @@ const std::vector<Buffer>& Testbed::run(const Kernel& kernel) {
 
 std::vector<double> Testbed::time(const Kernel& kernel, int samples, double cutoff_seconds) {
   int64_t bytes = 1;
-  for (const Buffer& buffer : pristine_.inputs) bytes += buffer.size();
-  for (const Buffer& buffer : pristine_.outputs) bytes += buffer.size();
+  for (const Buffer& buffer : sets_.front().inputs) bytes += buffer.size();
+  for (const Buffer& buffer : sets_.front().outputs) bytes += buffer.size();
   const int64_t sets = kernel.device().info().is_gpu ? std::min(kMostSets, ceil_div(kRotationBytes, bytes)) : 1;
-  while (std::ssize(sets_) < sets) sets_.push_back(allocate());
+  while (std::ssize(sets_) < sets) sets_.push_back(another_set());
   reserve_workspace(kernel);
 
   // Other programs can hold up one call for many milliseconds, so a short one that seems slow has more chances.
@@ -115,7 +118,7 @@ std::vector<double> Testbed::time(const Kernel& kernel, int samples, double cuto
   for (int chance = 0; chance < kMoreChances && once > slow && once < kLongestStall; ++chance) {
     once = std::min(once, time_passes(kernel, 1, 1).front());
   }
-  if (once > slow) return {once};
+  if (once > slow || samples == 1) return {once};
   // A pass is long enough to hide its start, and is made of whole rounds of the sets unless one would take too long.
   const auto fitting = static_cast<int64_t>(kPassSeconds / std::max(once, kLaunchSeconds)) + 1;
   const int64_t round = std::ssize(sets_);
@@ -132,17 +135,13 @@ std::vector<double> Testbed::time_passes(const Kernel& kernel, int64_t calls, in
   return seconds;
 }
 
-Testbed::Set Testbed::allocate() const {
-  const auto copy_of = [&](const Buffer& original) {
-    Buffer copy(stream_.device(), original.size());
-    stream_.copy(copy, original, original.size());
-    return copy;
-  };
+Testbed::Set Testbed::another_set() const {
+  const Set& first = sets_.front();
   Set set;
-  for (const Buffer& input : pristine_.inputs) set.inputs.push_back(copy_of(input));
+  for (const Buffer& input : first.inputs) set.inputs.push_back(copy_of(stream_, input));
   for (std::size_t i = 0; i < tensors_.outputs.size(); ++i) {
     const int same_as = tensors_.outputs[i].same_as;
-    set.outputs.push_back(same_as < 0 ? copy_of(pristine_.outputs[i]) : set.inputs[same_as]);
+    set.outputs.push_back(same_as < 0 ? copy_of(stream_, first.outputs[i]) : set.inputs[same_as]);
   }
   return set;
 }

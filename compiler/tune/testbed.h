@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "kiln/host_tensor.hpp"
@@ -10,7 +11,7 @@ namespace kiln::tuner {
 /// What an output holds before a kernel writes it. Repeated, it is huge in every real type but `f16`, where it is NaN.
 inline constexpr std::byte kPoison{0x7e};
 
-/// Refuses tensors that a `Testbed` has no room for. It holds each twice: once pristine, and once to launch on.
+/// Refuses tensors that a `Testbed` has no room for. It asks for twice their size, since copies are kept.
 void require_room(const DeviceInfo& device, const Interface& tensors);
 
 /// The same values at every call: reals between -2 and 2, and small integers.
@@ -27,8 +28,8 @@ class Testbed {
   /// Launches once, on fresh inputs and poisoned outputs, and gives the outputs' buffers. The next call reuses them.
   const std::vector<Buffer>& run(const Kernel& kernel);
 
-  /// The seconds of one call, for each of `samples` passes over tensors that are in no cache. If the first call takes
-  /// longer than `cutoff_seconds`, that is the only sample.
+  /// The seconds of one call, for each of `samples` passes, which on a GPU go over tensors that are in no cache. If
+  /// the first call takes longer than `cutoff_seconds`, or one sample is enough, that call is the only sample.
   std::vector<double> time(const Kernel& kernel, int samples, double cutoff_seconds);
 
  private:
@@ -37,7 +38,7 @@ class Testbed {
     std::vector<Buffer> outputs;
   };
 
-  Set allocate() const;
+  Set another_set() const;
   std::vector<double> time_passes(const Kernel& kernel, std::int64_t calls, int passes);
   void launch(const Kernel& kernel, const Set& set) const;
   void reserve_workspace(const Kernel& kernel);
@@ -45,7 +46,7 @@ class Testbed {
   Stream stream_;
   Interface tensors_;
   std::vector<HostTensor> host_inputs_;
-  Set pristine_;  ///< Never launched on. Its outputs hold poison.
+  std::map<int, Buffer> originals_;  ///< Of the inputs that an output overwrites, by their numbers.
   std::vector<Set> sets_;
   std::size_t turn_ = 0;  ///< Counts timed launches, which take the sets in turn.
   Buffer workspace_;

@@ -4,8 +4,11 @@
 
 #include <csignal>
 #include <cstdlib>
+#include <ctime>
+#include <map>
+#include <optional>
 
-#include "compiler/tune/process.h"
+#include "compiler/tune/protocol.h"
 #include "compiler/tune/referee.h"
 #include "kiln/measure.hpp"
 #include "support/error.h"
@@ -23,9 +26,10 @@ class Worker {
     Trial trial{.outcome = Trial::Outcome::not_compiled};
     try {
       const Device device = Device::open(request.device);
-      const Clock::time_point start = Clock::now();
+      const std::clock_t start = std::clock();  // The processor's time, since this process may be paused.
       const Kernel kernel = kernel_for(request, device);
-      trial = {.outcome = Trial::Outcome::crashed, .compile_ms = 1e3 * seconds_since(start)};
+      trial = {.outcome = Trial::Outcome::crashed,
+               .compile_ms = 1e3 * static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC};
       trial.message = fault_of(request, kernel);
       if (trial.message.empty()) trial.samples = microseconds(request, kernel);
       trial.outcome = trial.message.empty() ? Trial::Outcome::correct : Trial::Outcome::wrong;
@@ -36,18 +40,18 @@ class Worker {
   }
 
  private:
-  /// A finalist is loaded once, since a driver may compile again at each load.
+  /// A kernel that runs is loaded once, since a driver may compile again at each load.
   Kernel kernel_for(const Request& request, const Device& device) {
-    if (request.action == Action::prepare) finalists_.clear();
-    if (request.action != Action::time) return build_(request.spec, device);
+    if (request.action == Action::prepare) loaded_.clear();
+    if (request.action == Action::compile) return build_(request.spec, device);
     const std::string key = request.spec.json();
-    if (!finalists_.contains(key)) finalists_.emplace(key, build_(request.spec, device));
-    return finalists_.at(key);
+    if (!loaded_.contains(key)) loaded_.emplace(key, build_(request.spec, device));
+    return loaded_.at(key);
   }
 
   /// How the kernel's result is wrong; empty if it is right, or not to be checked.
   std::string fault_of(const Request& request, const Kernel& kernel) {
-    if (request.action == Action::screen) return referee_->fault_of(*testbed_, kernel);
+    if (request.action == Action::check) return referee_->fault_of(*testbed_, kernel);
     if (request.action != Action::prepare) return "";
     referee_.reset();
     testbed_.emplace(kernel.device(), Interface{kernel.inputs(), kernel.outputs()});
@@ -56,20 +60,19 @@ class Worker {
   }
 
   std::vector<double> microseconds(const Request& request, const Kernel& kernel) {
-    constexpr int kSamples = 3;
     std::vector<double> seconds;
     if (request.action == Action::floor) {
       if (!roofline_) roofline_.emplace(kernel.device());
       seconds = {roofline_->seconds(request.spec)};
-    } else if (request.action != Action::compile) {
-      seconds = testbed_->time(kernel, kSamples, request.cutoff_microseconds / 1e6);
+    } else if (request.action == Action::time) {
+      seconds = testbed_->time(kernel, request.samples, request.cutoff_microseconds / 1e6);
     }
     for (double& sample : seconds) sample *= 1e6;
     return seconds;
   }
 
   Kernel (*build_)(const Spec&, const Device&);
-  std::map<std::string, Kernel> finalists_;
+  std::map<std::string, Kernel> loaded_;
   std::optional<Testbed> testbed_;
   std::optional<Referee> referee_;
   std::optional<Roofline> roofline_;
