@@ -127,6 +127,7 @@ class Compilation {
     module_ = parse(standard_library(target.backend), source, machine, context_);
     context_.setDiagnosticHandlerCallBack(log_error, &errors_);
     lower_intrinsics(*module_);
+    if (target.backend == Backend::host) keep_halves_widened(*module_);
     set_attributes(*module_, target);
     optimize();
     if (target.backend == Backend::host) interleaver_.interleave(*module_);

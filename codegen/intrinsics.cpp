@@ -3,6 +3,7 @@
 #include <llvm/Analysis/ValueTracking.h>
 #include <llvm/IR/ConstantRange.h>
 #include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/InstIterator.h>
 #include <llvm/IR/Module.h>
 
 namespace kiln::codegen {
@@ -106,6 +107,18 @@ void lower_intrinsics(llvm::Module& module) {
     if (size == nullptr) continue;
     bound_threads(function, *size);
     mark_read_only(function);
+  }
+}
+
+void keep_halves_widened(llvm::Module& module) {
+  for (llvm::Function& function : module) {
+    for (llvm::Instruction& instruction : llvm::instructions(function)) {
+      const auto* widening = llvm::dyn_cast<llvm::FPExtInst>(&instruction);
+      if (widening == nullptr || !widening->getSrcTy()->getScalarType()->isHalfTy()) continue;
+      llvm::CallInst* fence =
+          llvm::IRBuilder<>(instruction.getNextNode()).CreateArithmeticFence(&instruction, instruction.getType());
+      instruction.replaceUsesWithIf(fence, [&](const llvm::Use& use) { return use.getUser() != fence; });
+    }
   }
 }
 

@@ -10,4 +10,7 @@ namespace kiln::codegen {
 /// their launch bounds, and their `const restrict` parameters are read-only.
 void lower_intrinsics(llvm::Module& module);
 
+/// Hides which reals were `f16`. LLVM would compare and select them as such, which most CPUs do one lane at a time.
+void keep_halves_widened(llvm::Module& module);
+
 }  // namespace kiln::codegen

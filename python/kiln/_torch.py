@@ -103,9 +103,12 @@ def backward(ctx: Any, d_outputs: list[Tensor]) -> tuple[list[Tensor | None], No
 call.register_autograd(backward, setup_context=remember)
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def spec_of(program: str, keywords: Mapping[str, Any]) -> str:
     return binding_of(program, keywords).spec.json()
+
+
+# What torch.compiler.assume_constant_result does, without the seconds that it takes to import torch.compile.
+spec_of._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def recorded_call(

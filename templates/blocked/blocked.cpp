@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <iterator>
 
+#include "templates/blocked/exact_reals.h"
 #include "templates/blocked/job.h"
 #include "templates/candidates.h"
 #include "templates/contraction/split_sum.h"
@@ -32,7 +33,9 @@ bool allows(const Knobs& fixed, std::string_view name, int64_t value) {
 }
 
 /// Windows belong on the left, where taps share the patch. Then the vectors should be full, and lie along the output.
-std::optional<Pairing> best_pairing(const Problem& problem, const Knobs& fixed) {
+std::optional<Pairing> best_pairing(const Problem& original, const Knobs& fixed) {
+  const ir::Group group = in_exact_reals(original.group, original.target.has_f64);
+  const Problem problem{original.program, group, original.target};
   const auto merit = [](const Gemm& gemm) {
     const auto is_window = [](const Dimension& dimension) { return dimension.members.size() > 1; };
     const contraction::Axis& lanes = gemm.axes[lane_axis_of(gemm).value_or(0)];
@@ -94,7 +97,9 @@ std::vector<Knobs> search(const Problem& problem, const Knobs& fixed) {
   return found;
 }
 
-Steps lower(const Problem& problem, const Knobs& knobs, Memory& memory) {
+Steps lower(const Problem& original, const Knobs& knobs, Memory& memory) {
+  const ir::Group group = in_exact_reals(original.group, original.target.has_f64);
+  const Problem problem{original.program, group, original.target};
   const Pairing pairing = as_pairing(problem, knobs.at("swap") != 0).value();
   const Blocking blocking(pairing.gemm, problem.target, knobs);
   const ir::Variable split("split", blocking.splits);

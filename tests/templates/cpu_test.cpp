@@ -76,6 +76,23 @@ TEST_CASE("a NaN stays out of the sums that a condition on the output leaves emp
   for (std::size_t place = 0; place < y.size(); ++place) CHECK((place % 16 < 9 ? std::isnan(y[place]) : y[place] == 0));
 }
 
+TEST_CASE("a product of small integers is blocked in a real type that keeps it exact") {
+  Spec spec = operation("", {}, {{"a", "i8[13,300]"}, {"b", "u8[300,17]"}});
+  spec.source = "def f(a: i8[M, K], b: u8[K, N]) -> (y: i64[M, N]) { y[m, n] = sum(k: (a[m, k] - 3) * b[k, n]) }";
+  check_default("blocked", spec, "float patch");
+
+  constexpr std::int64_t kDepth = 1001;
+  spec = operation("", {}, {{"a", "u8[8,1001]"}, {"b", "u8[1001,8]"}});
+  spec.source = "def f(a: u8[M, K], b: u8[K, N]) -> (y: i64[M, N]) { y[m, n] = sum(k: a[m, k] * b[k, n]) }";
+  check_default("blocked", spec, "double patch");
+  std::vector<std::uint8_t> largest(8 * kDepth, 255);
+  std::vector<std::int64_t> y(64);
+  run_from_host(compile(spec, Device::open("cpu")),
+                {{largest.data(), DType::u8, {8, kDepth}}, {largest.data(), DType::u8, {kDepth, 8}}},
+                {{y.data(), DType::i64, {8, 8}}});
+  CHECK(y == std::vector<std::int64_t>(64, kDepth * 255 * 255));
+}
+
 TEST_CASE("blocked weight gradients split their long sums") {
   const Types types = {{"x", "f64[3,3,11,9]"}, {"dy", "f64[3,10,11,9]"}};
   const Params params = {{"filter", std::vector{3, 3}}, {"pad", 1}};
