@@ -21,6 +21,28 @@ constexpr int kMoreChances = 2;
 constexpr double kPassSeconds = 1e-3;
 constexpr double kRoundSeconds = 10e-3;
 
+/// The same values at every call: reals between -2 and 2, and small integers.
+HostTensor random_tensor(const TensorType& type, unsigned seed) {
+  // One run of values is repeated, which is quick. Its length is prime, so that no two rows or planes are alike.
+  constexpr int64_t kPeriod = 65521;
+  HostTensor tensor(type);
+  const std::span<std::byte> storage = tensor.storage();
+  const int64_t count = std::min<int64_t>(kPeriod, std::ssize(storage) / size_of(type.dtype));
+
+  std::mt19937 engine(seed);
+  std::uniform_real_distribution<double> reals(-2, 2);
+  std::uniform_int_distribution<int> integers(0, type.dtype == DType::boolean ? 1 : 100);
+  std::vector<double> values(count);
+  for (double& value : values) value = is_real(type.dtype) ? reals(engine) : integers(engine);
+  copy_elements({storage.data(), type.dtype, {count}}, {values.data(), DType::f64, {count}});
+
+  const std::size_t period = count * size_of(type.dtype);
+  for (std::size_t at = period; at < storage.size(); at += period) {
+    std::memcpy(&storage[at], storage.data(), std::min(period, storage.size() - at));
+  }
+  return tensor;
+}
+
 Buffer upload(const Stream& stream, std::span<const std::byte> bytes) {
   Buffer buffer(stream.device(), std::ssize(bytes));
   stream.write(buffer, bytes.data(), buffer.size());
@@ -58,27 +80,6 @@ void require_room(const DeviceInfo& device, const Interface& tensors) {
     refuse("cannot allocate {:.0f} bytes of scratch tensors on {}, which has {}", bytes, device.id,
            device.memory_bytes);
   }
-}
-
-HostTensor random_tensor(const TensorType& type, unsigned seed) {
-  // One run of values is repeated, which is quick. Its length is prime, so that no two rows or planes are alike.
-  constexpr int64_t kPeriod = 65521;
-  HostTensor tensor(type);
-  const std::span<std::byte> storage = tensor.storage();
-  const int64_t count = std::min<int64_t>(kPeriod, std::ssize(storage) / size_of(type.dtype));
-
-  std::mt19937 engine(seed);
-  std::uniform_real_distribution<double> reals(-2, 2);
-  std::uniform_int_distribution<int> integers(0, type.dtype == DType::boolean ? 1 : 100);
-  std::vector<double> values(count);
-  for (double& value : values) value = is_real(type.dtype) ? reals(engine) : integers(engine);
-  copy_elements({storage.data(), type.dtype, {count}}, {values.data(), DType::f64, {count}});
-
-  const std::size_t period = count * size_of(type.dtype);
-  for (std::size_t at = period; at < storage.size(); at += period) {
-    std::memcpy(&storage[at], storage.data(), std::min(period, storage.size() - at));
-  }
-  return tensor;
 }
 
 Testbed::Testbed(const Device& device, Interface tensors) : stream_(device.stream()), tensors_(std::move(tensors)) {

@@ -14,9 +14,6 @@ inline constexpr std::byte kPoison{0x7e};
 /// Refuses tensors that a `Testbed` has no room for. It asks for twice their size, since copies are kept.
 void require_room(const DeviceInfo& device, const Interface& tensors);
 
-/// The same values at every call: reals between -2 and 2, and small integers.
-HostTensor random_tensor(const TensorType& type, unsigned seed);
-
 /// Scratch tensors on a device, filled with random data, for any kernel that has this interface.
 class Testbed {
  public:
