@@ -69,7 +69,7 @@ std::optional<Running> as_running(const ir::Reduce& reduce) {
     if (order.is_equality() || std::abs(sign) != 1 || last.variables().size() != 1) continue;
     std::vector<Expr> others = ir::conjuncts(reduce.condition);
     std::erase(others, ir::test(order));
-    const Running running{last.variables()[0], last, ir::conjunction(others), sign > 0};
+    Running running{last.variables()[0], last, ir::conjunction(others), sign > 0};
     if (!running.condition.uses(running.along) && !reduce.term.uses(running.along)) return running;
   }
   return std::nullopt;
