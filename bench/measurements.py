@@ -100,11 +100,11 @@ def start_compiler(device: str) -> None:
     kiln.compile({"op": "activation", "tensors": {"x": {"dtype": "f32", "shape": [1]}}}, device)
 
 
-def of_kiln(case: Case, device: str, spec: Spec, kiln_device: str, schedule: Any = None) -> Row:
+def of_kiln(case: Case, device: str, spec: Spec, kiln_device: str, schedule: Any = None, lock: str = "") -> Row:
     subject = subject_of(case, device)
     start_compiler(kiln_device)
     start = time.perf_counter()
-    kernel = kiln.compile(spec, kiln_device, schedule)
+    kernel = kiln.compile(spec, kiln_device, schedule, lock)
     compile_ms = 1e3 * (time.perf_counter() - start)
 
     # OpenCL cannot see PyTorch's memory, so it gets copies, and is timed by kiln's own timer.

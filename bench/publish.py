@@ -1,4 +1,4 @@
-"""Turns the results of `run.py --candidates N` into the chart and the tables of docs/benchmarks.md."""
+"""Turns results of `run.py --tune` or `--candidates` into the chart and the tables of docs/benchmarks.md."""
 
 import argparse
 import json
@@ -23,12 +23,16 @@ def mean_speedups(rows: list[Row]) -> tuple[float, float]:
     return geometric_mean(row["speedup"] for row in rows), geometric_mean(map(best_speedup, rows))
 
 
+def best_label(rows: list[Row]) -> str:
+    return "Tuned" if "tuned" in rows[0] else "Best tried"
+
+
 def by_family(rows: list[Row]) -> dict[str, list[Row]]:
     return {name: [row for row in rows if row["family"] == name] for name in dict.fromkeys(r["family"] for r in rows)}
 
 
 def family_table(rows: list[Row]) -> str:
-    lines = ["| Family | Cases | Default schedules | Best tried |", "| --- | ---: | ---: | ---: |"]
+    lines = [f"| Family | Cases | Default schedules | {best_label(rows)} |", "| --- | ---: | ---: | ---: |"]
     for name, members in (by_family(rows) | {"**all**": rows}).items():
         default, best = mean_speedups(members)
         lines.append(f"| {name} | {len(members)} | {default:.2f} | {best:.2f} |")
@@ -36,7 +40,7 @@ def family_table(rows: list[Row]) -> str:
 
 
 def case_table(rows: list[Row]) -> str:
-    lines = ["| Case | Floor | PyTorch | torch.compile | kiln | Best tried | Best peer ÷ kiln | Compile, ms |"]
+    lines = [f"| Case | Floor | PyTorch | torch.compile | kiln | {best_label(rows)} | Best peer ÷ kiln | Compile, ms |"]
     lines.append("| --- |" + " ---: |" * 7)
     for row in rows:
         times = (row["floor"], row["pytorch"], row["inductor"], row["kiln"], best_time(row))

@@ -35,7 +35,9 @@ def share_of_floor(row: Row) -> float | None:
 
 
 def best_candidate(row: Row) -> Row | None:
-    return min((c for c in row.get("candidates", []) if c["accurate"]), key=lambda c: c["kiln"], default=None)
+    """The tuned schedule if that was timed, or else the fastest of those that were."""
+    tried = [row["tuned"]] if "tuned" in row else row.get("candidates", [])
+    return min((c for c in tried if c["accurate"]), key=lambda c: c["kiln"], default=None)
 
 
 def cell(value: float | None, width: int, form: str) -> str:
@@ -56,7 +58,10 @@ def case_text(row: Row) -> str:
     if "error" in row and not row["accurate"]:
         cells.append(f"INACCURATE (the peer's error is {cell(row.get('peer_error'), 0, '.0e')})")
     lines = [" ".join(cells), *(f"    FAILED: {failure[:300]}" for failure in row["failures"])]
-    if best := best_candidate(row):
+    best = best_candidate(row)
+    if "tuned" in row:
+        lines.append(f"    tuned: {best['kiln']:.1f}" if best else "    tuned: BAD")
+    elif best:
         wrong = sum(not candidate["accurate"] for candidate in row["candidates"])
         count = f"best of {len(row['candidates'])}" + (f", {wrong} BAD" if wrong else "")
         lines.append(f"    {count}: {best['kiln']:.1f} {schedule_text(best['schedule'])}")
@@ -85,7 +90,7 @@ def summarize(rows: list[Row]) -> dict[str, Row]:
 
 
 def summary_text(families: dict[str, Row]) -> str:
-    lines = [f"{'family':12} accurate peer/kiln peer/best candidate floor/kiln median compile ms"]
+    lines = [f"{'family':12} accurate peer/kiln peer/tuned or best  floor/kiln median compile ms"]
     for name, family in families.items():
         cells = [f"{name:12} {family['accurate']:>5}/{family['cases']:<2}", cell(family["speedup"], 9, ".2f")]
         cells += [cell(family["best_speedup"], 19, ".2f"), cell(family["share_of_floor"], 10, ".2f")]

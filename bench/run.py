@@ -33,7 +33,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--warm", action="store_true", help="first fill torch.compile's caches, on all cores")
     add("--candidates", type=int, default=0, metavar="N", help="also check and time each case's first N schedules")
     add("--schedule", type=json.loads, metavar="JSON", help="knobs to fix, such as '{\"vector_width\": 4}'")
-    add("--lock", type=Path, metavar="FILE", help="take tuned schedules from this file")
+    add("--lock", type=Path, metavar="FILE", help="also time the tuned schedules in this file")
     add("--tune", type=float, metavar="SECONDS", help="first tune each case that the lock file lacks, for this long")
     add("--timeout", type=float, default=60, metavar="SECONDS", help="for one measurement (default: 60)")
     add("--json", type=Path, metavar="FILE", help="write the results here, after each case")
@@ -60,11 +60,11 @@ def earlier_peers(source: str) -> dict[str, Row]:
     return {row["name"]: {field: row[field] for field in PEER_FIELDS} for row in rows if "pytorch" in row}
 
 
-def isolate(scratch: Path, lock: Path | None) -> None:
+def isolate(scratch: Path) -> None:
     """Sets up the workers' environment: empty caches, and an allocator that spares the peers page faults."""
     os.environ.update(
         KILN_CACHE_DIR=str(scratch / "kiln"),
-        KILN_LOCK=str(lock or ""),
+        KILN_LOCK="",
         TORCHINDUCTOR_CACHE_DIR=str(scratch / "inductor"),
         POCL_CACHE_DIR=str(scratch / "pocl"),
         CUDA_CACHE_PATH=str(scratch / "cuda"),
@@ -121,12 +121,16 @@ class Session:
         row["speedup"] = report.speedup(row, report.counted_time(row))
         if self.options.warm:
             row.pop("inductor_compile_ms", None)
-        for index, schedule in enumerate(self.schedules.get(name, [])):
-            found = self.worker(*kiln_call, schedule) if index or self.options.lock else default
+
+        def judged(found: Row) -> Row:
             kept = {key: value for key, value in found.items() if key != "compile_ms"}
-            row.setdefault("candidates", []).append(
-                {"schedule": schedule, **kept, "accurate": report.is_accurate(found, row)}
-            )
+            return kept | {"accurate": report.is_accurate(found, row)}
+
+        for index, schedule in enumerate(self.schedules.get(name, [])):
+            found = self.worker(*kiln_call, schedule) if index else default
+            row.setdefault("candidates", []).append({"schedule": schedule, **judged(found)})
+        if self.options.lock:
+            row["tuned"] = judged(self.worker(*kiln_call, None, str(self.options.lock)))
         return row
 
     def run(self) -> bool:
@@ -138,8 +142,6 @@ class Session:
         peers = labels.get(self.options.peers, f"NOT timed in this run, but read from {self.options.peers}")
         results = {"version": RESULTS_VERSION, **machine, "kiln_device": self.options.kiln_device, "peers": peers}
         caption = f"{machine['device']}, copy rate {rates.bytes_per_s / 1e9:.0f} GB/s; microseconds; peers {peers}"
-        results["schedules"] = "tuned" if self.options.lock else "default"
-        caption += f"; {results['schedules']} schedules"
         if self.options.opencl:
             caption += f"; kiln on {self.options.opencl}, by its own timer"
         print(caption, report.HEADING, sep="\n", flush=True)
@@ -152,7 +154,7 @@ class Session:
                 whole = results | {"families": report.summarize(rows), "cases": rows}
                 self.options.json.write_text(json.dumps(whole, indent=1))
         print("", report.summary_text(report.summarize(rows)), caption, sep="\n")
-        return all(row["accurate"] and not row["failures"] for row in rows)
+        return all(row["accurate"] and row.get("tuned", row)["accurate"] and not row["failures"] for row in rows)
 
 
 def main() -> int:
@@ -160,10 +162,11 @@ def main() -> int:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, Worker(options.timeout) as worker:
         if options.tune:
             options.lock = options.lock or Path(scratch, "kiln.lock.json")
-        isolate(Path(scratch), options.lock)
         session = Session(options, worker)
         if options.tune:
+            isolate(Path(scratch, "tuning"))  # so that the compile times stay cold
             session.tune()
+        isolate(Path(scratch))
         if options.warm:
             session.warm_inductor(Path(scratch))
         if options.candidates:

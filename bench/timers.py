@@ -15,6 +15,7 @@ InputSets = list[list[Tensor]]
 
 ROTATION_BYTES = 256 << 20  # five times an H100's L2, so that no call finds its data cached
 SLOW_SECONDS = 0.02  # a call that takes longer is timed only once more
+SPINNING_SECONDS = 0.1
 # An H100's sustained rates. Full-accuracy f32 can be had from three tf32 products.
 H100_FLOPS_PER_S = {"f16": 790e12, "bf16": 790e12, "tf32": 395e12, "f32": 395e12 / 3, "f64": 62e12, "scalar": 62e12}
 
@@ -48,14 +49,22 @@ def cuda_seconds(function: Callable[..., Any], sets: InputSets) -> float:
 
 
 def cpu_seconds(function: Callable[..., Any], sets: InputSets) -> float:
-    """The best of seven calls after a first one: other programs only ever add time."""
+    """The best of at least seven calls after a first one: other programs only ever add time.
+
+    Short calls are repeated for longer than the idle threads of the library that ran before keep spinning.
+    """
 
     def timed() -> float:
         start = time.perf_counter()
         function(*sets[0])
         return time.perf_counter() - start
 
-    return min(timed() for _ in range(1 if timed() > 50 * SLOW_SECONDS else 7))
+    first = timed()
+    times = [timed() for _ in range(1 if first > 50 * SLOW_SECONDS else 7)]
+    end = time.perf_counter() + SPINNING_SECONDS - sum(times)
+    while time.perf_counter() < end:
+        times.append(timed())
+    return min(times)
 
 
 def microseconds(function: Callable[..., Any], sets: InputSets) -> float:
