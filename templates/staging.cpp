@@ -30,6 +30,39 @@ struct Rectangle {
   }
 };
 
+/// A CPU's work-group's points, and where each lies in a buffer that has the output's order.
+struct Box {
+  Box(const Tiling& tiling, ir::Substitution corner, const Touch& input) : coordinates(std::move(corner)) {
+    for (const AxisTiling& tiled : std::views::reverse(tiling.axes)) {
+      const ir::Variable& axis = tiled.axis.variable();
+      const ir::Variable offset(axis.name(), Rectangle::side(tiled));
+      Index& coordinate = std::ranges::find(coordinates, axis, &ir::Substitution::value_type::first)->second;
+      position = position + (axis - coordinate) * elements;
+      coordinate = coordinate + offset;
+      sides.push_back({offset, static_cast<int64_t>(input.stride(axis)), elements});
+      elements = spread_over_sets(elements * offset.extent(), input.type->dtype);
+    }
+  }
+
+  std::vector<Side> sides;
+  ir::Substitution coordinates;  ///< In terms of the sides' positions.
+  Index position;                ///< In terms of the axes.
+  int64_t elements = 1;
+};
+
+ir::Layout within_axes(ir::Layout layout, const Tiling& tiling) {
+  for (const AxisTiling& tiled : tiling.axes) {
+    layout.bounds.push_back(
+        ir::Condition::less(Index(tiled.axis.variable()).substitute(layout.coordinates), tiled.axis.extent));
+  }
+  return layout;
+}
+
+Region turning_buffer(Emitter& emitter, const Touch& input, kir::Space space, int64_t elements) {
+  const std::string& name = emitter.problem().program.tensors[input.tensor].name;
+  return emitter.region({.name = "turned_" + name, .element = input.type->dtype, .space = space, .elements = elements});
+}
+
 /// The coordinates of the first point of a step.
 ir::Substitution corner_of(const Tiling& tiling, const Index& step) {
   const ir::Layout first = tiling.layout(step, 0);
@@ -86,11 +119,7 @@ ir::Layout turned(const Rectangle& rectangle, const Tiling& tiling, const Index&
     if (offset != layout.coordinates.end()) coordinate = coordinate + offset->second;
   }
   layout.coordinates = std::move(coordinates);
-  for (const AxisTiling& tiled : tiling.axes) {
-    layout.bounds.push_back(
-        ir::Condition::less(Index(tiled.axis.variable()).substitute(layout.coordinates), tiled.axis.extent));
-  }
-  return layout;
+  return within_axes(std::move(layout), tiling);
 }
 
 }  // namespace
@@ -116,10 +145,7 @@ void stage_turned_inputs(Evaluator& evaluator, const Anchor& anchor, const Tilin
     const DType type = touch->type->dtype;
     const int64_t pitch = Rectangle::side(rectangle.inner) + std::max(4 / size_of(type), 1);
     staged.push_back({touch->access(),
-                      emitter.region({.name = "turned_" + emitter.problem().program.tensors[touch->tensor].name,
-                                      .element = type,
-                                      .space = kir::Space::local,
-                                      .elements = Rectangle::side(rectangle.outer) * pitch}),
+                      turning_buffer(emitter, *touch, kir::Space::local, Rectangle::side(rectangle.outer) * pitch),
                       rectangle.along(rectangle.outer) * pitch + rectangle.along(rectangle.inner)});
     const Turned& input = staged.back();
     store(reader.points(), input.region, input.position, Mask(reader.points()).within(inside),
@@ -136,44 +162,24 @@ std::vector<Turned> turn_inputs(Emitter& emitter, const Anchor& anchor, const Ti
                                 int vector_width) {
   const AxisTiling& across = tiling.axes[crossing_axis(anchor.survey, tiling.axes).value()];
   const ir::Substitution corner = corner_of(tiling, first_step);
+  const int lanes = std::min(vector_width, natural_vector_width(anchor.survey, emitter.target()));
   std::vector<Turned> inputs;
   for (const Touch* touch : inputs_across(anchor.survey, across, tiling.axes.back())) {
-    std::vector<Side> sides;
-    ir::Substitution coordinates = corner;
-    Index position;
-    int64_t pitch = 1;
-    for (const AxisTiling& tiled : std::views::reverse(tiling.axes)) {
-      const ir::Variable& axis = tiled.axis.variable();
-      const ir::Variable offset(axis.name(), Rectangle::side(tiled));
-      Index& coordinate = std::ranges::find(coordinates, axis, &ir::Substitution::value_type::first)->second;
-      position = position + (axis - coordinate) * pitch;
-      coordinate = coordinate + offset;
-      sides.push_back({offset, static_cast<int64_t>(touch->stride(axis)), pitch});
-      pitch = spread_over_sets(pitch * offset.extent(), touch->type->dtype);
-    }
-    const Turned& input = inputs.emplace_back(
-        Turned{touch->access(),
-               emitter.region({.name = "turned_" + emitter.problem().program.tensors[touch->tensor].name,
-                               .element = touch->type->dtype,
-                               .space = kir::Space::thread,
-                               .elements = pitch}),
-               position});
+    const Box box(tiling, corner, *touch);
+    const Region buffer = turning_buffer(emitter, *touch, kir::Space::thread, box.elements);
+    const Turned& input = inputs.emplace_back(Turned{touch->access(), buffer, box.position});
+    const auto copy = [&](const ir::Layout& cell) {
+      Evaluator reader({emitter, cell, vector_width});
+      store(reader.points(), buffer, box.position, reader.existing(), reader.evaluate(input.access));
+      return kir::Values{};
+    };
     const std::vector<ir::Condition> guards = guards_of(input.access, anchor.row_stores);
     emitter.comment("Turn an input, so that it lies as the output does.");
-    traverse(emitter, sides, std::min(vector_width, natural_vector_width(anchor.survey, emitter.target())),
-             [&](const ir::Layout& offsets) {
-               ir::Layout layout = seen_as(offsets, coordinates);
-               for (const AxisTiling& tiled : tiling.axes)
-                 layout.bounds.push_back(ir::Condition::less(
-                     Index(tiled.axis.variable()).substitute(layout.coordinates), tiled.axis.extent));
-               emitter.when(may_hold(emitter, layout, guards), [&] {
-                 split_interior(emitter, layout, anchor.survey.tests(), {}, [&](const ir::Layout& cell) {
-                   Evaluator reader({emitter, cell, vector_width});
-                   store(reader.points(), input.region, position, reader.existing(), reader.evaluate(input.access));
-                   return kir::Values{};
-                 });
-               });
-             });
+    traverse(emitter, box.sides, lanes, [&](const ir::Layout& offsets) {
+      const ir::Layout layout = within_axes(seen_as(offsets, box.coordinates), tiling);
+      emitter.when(may_hold(emitter, layout, guards),
+                   [&] { split_interior(emitter, layout, anchor.survey.tests(), {}, copy); });
+    });
   }
   return inputs;
 }

@@ -49,37 +49,36 @@ class Job {
         tile_(blocking),
         patch_(scratch("patch", tile_.padded_patch_elements())),
         panels_(shared ? emitter.region(*shared) : scratch("panels", blocking.panel_elements())),
-        sums_(scratch("sums", blocking.sum_elements())) {}
+        sums_(scratch("sums", blocking.sum_elements())) {
+    const int64_t panels = blocking.count(blocking.panel_axes());
+    const int64_t rows = blocking.count(blocking.rows);
+    const Index number = emitter.group_id() % (panels * rows);
+    // The smaller operand is the one that is read again and again.
+    const bool rows_first =
+        blocking.gemm.extent(contraction::Role::row) >= blocking.gemm.extent(contraction::Role::column);
+    panel_ = rows_first ? number % panels : number / rows;
+    start_ = tile_.locate(tile_.locate({}, blocking.panel_axes(), panel_), blocking.rows,
+                          rows_first ? number / panels : number % rows);
+  }
 
   /// False where the tile lies past the end of a run-time size.
   Value is_needed() const {
-    const Corner start =
-        tile_.locate({}, blocking_.job_axes(), emitter_.group_id() % blocking_.count(blocking_.job_axes()));
     Value needed = emitter_.boolean(true);
     for (const AxisId axis : blocking_.job_axes()) {
       const Index tiles = tiles_inside(emitter_, blocking_.gemm, axis, blocking_.tiles[axis]);
       if (tiles.as_constant()) continue;
       needed = emitter_.apply(ir::Operator::bit_and,
-                              {needed, emitter_.test(Condition::less(start[axis], tiles * blocking_.tiles[axis]))});
+                              {needed, emitter_.test(Condition::less(start_[axis], tiles * blocking_.tiles[axis]))});
     }
     return needed;
   }
 
   void write(const ir::Variable& split) {
-    const int64_t tiles = blocking_.count(blocking_.job_axes());
     const int64_t steps = blocking_.count(blocking_.depth);
-    const Index number = emitter_.group_id() % tiles;
-    const Index share = emitter_.group_id() / tiles;
-    // The smaller operand is the one that is read again and again.
-    const Gemm& gemm = blocking_.gemm;
-    const bool rows_first = gemm.extent(contraction::Role::row) >= gemm.extent(contraction::Role::column);
-    const int64_t row_tiles = blocking_.count(blocking_.rows);
-    const Index row_tile = rows_first ? number / (tiles / row_tiles) : number % row_tiles;
-    const Index panel = rows_first ? number % (tiles / row_tiles) : number / row_tiles;
-    const Corner start = tile_.locate(tile_.locate({}, blocking_.panel_axes(), panel), blocking_.rows, row_tile);
-    results_.emplace(emitter_, blocking_, tile_, start, Substitution{{split, share}});
+    const Index share = emitter_.group_id() / blocking_.count(blocking_.job_axes());
+    results_.emplace(emitter_, blocking_, tile_, start_, Substitution{{split, share}});
     emitter_.for_share("step", share, blocking_.steps_per_job(), steps, [&](const Index& step) {
-      const Corner corner = tile_.locate(start, blocking_.depth, step);
+      const Corner corner = tile_.locate(start_, blocking_.depth, step);
       const Index done = step - share * blocking_.steps_per_job();
       const auto unless_single = [&](Value test) { return accumulates() ? test : emitter_.boolean(true); };
       is_first_ = unless_single(emitter_.test(Condition::less(done, 1)));
@@ -87,7 +86,7 @@ class Job {
           ir::Operator::bit_or, {emitter_.test(Condition::non_negative(done + 1 - blocking_.steps_per_job())),
                                  emitter_.test(Condition::non_negative(step + 1 - steps))}));
       copy_operands(corner);
-      const Index earlier_steps = panel * steps + step;
+      const Index earlier_steps = panel_ * steps + step;
       const Index first_panel = blocking_.shares_panels ? earlier_steps * blocking_.panel_elements() : Index(0);
       multiply_tile(corner,
                     BlockMultiplier(emitter_, pairing_, blocking_, tile_, corner, {patch_, panels_, first_panel}));
@@ -205,6 +204,8 @@ class Job {
   Region patch_;
   Region panels_;
   Region sums_;
+  Index panel_;  ///< Numbers the job's tile among those of the right operand.
+  Corner start_;
   std::optional<Results> results_;
   ir::Variable row_block_{"rows", padded_rows() / blocking_.height};
   ir::Variable row_{"row", padded_rows()};  ///< Counts through the tile's rows.

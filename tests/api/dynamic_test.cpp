@@ -266,6 +266,17 @@ TEST_CASE("run-time sizes keep the templates") {
   }
 }
 
+TEST_CASE("a blocked product skips only the tiles past a run-time size") {
+  const auto product_at = [](const Sizes& s) {
+    Spec spec = program("def f(a: T[M, K], b: T[K, N]) -> (y: T[M, N]) { y[m, n] = sum(k: a[m, k] * b[k, n]) }",
+                        {{"a", of({s[0], 5})}, {"b", of({5, 192})}});
+    spec.schedule = {"blocked", {{"rows", 48}, {"columns", 16}}};
+    return spec;
+  };
+  const Case product{"a product", {"M"}, product_at, {{192}, {30}, {250}}};
+  product.check(compile(product.spec(), Device::open("cpu"), {.cache = false}));
+}
+
 TEST_CASE("tensor cores take run-time sizes") {
   const auto spec_at = [](const Sizes& s) {
     Spec spec = library_op("matmul", {{"a", of({s[0], s[1]}, DType::f16)}, {"b", of({s[1], 16}, DType::f16)}});
