@@ -146,7 +146,7 @@ class Job {
     emitter_.when(is_last_, [&] {
       results_->prefetch(rows_of_block(counters, 0, blocking_.writes_blocks ? blocking_.height : 1));
     });
-    const Values totals = multiplier.sums(counters, first_row(counters));
+    Values totals = multiplier.sums(counters, first_row(counters));
 
     const auto address_of = [&](int64_t number) {
       const ir::Layout row = rows_of_block(counters, number / blocking_.vectors, 1);
