@@ -34,10 +34,12 @@ States Share::reduce(const Stage& stage) {
   const auto inner = [&](const Index& trip, const LayoutBody& add) {
     return along_row(trip, [&](const ir::Layout& layout) {
       Values states = add(layout);
-      for (const auto& [term, region] : kept) {
-        Evaluator points = rows_.nested(layout);
-        templates::store(points.points(), region, slot_, Mask(points.points()), points.evaluate(term));
-      }
+      emitter_.when(may_exist(emitter_, layout), [&] {
+        for (const auto& [term, region] : kept) {
+          Evaluator points = rows_.nested(layout);
+          templates::store(points.points(), region, slot_, Mask(points.points()), points.evaluate(term));
+        }
+      });
       return states;
     });
   };
