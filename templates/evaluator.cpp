@@ -43,6 +43,11 @@ Tile Evaluator::evaluate(const Expr& expr, const std::vector<ir::Condition>& nee
 }
 
 void Evaluator::store(const std::vector<ir::Store>& stores, const std::vector<ir::Condition>& only) {
+  // The points that write nothing must not read what the others overwrite.
+  const auto is_in_place = [&](const ir::Store& one) {
+    return emitter().problem().program.tensors[one.tensor].same_as.has_value();
+  };
+  if (!only.empty() && std::ranges::any_of(stores, is_in_place)) return nested({.bounds = only}).store(stores);
   std::vector<Tile> tiles;
   tiles.reserve(stores.size());
   for (const ir::Store& one : stores) tiles.push_back(evaluate(one.value));
