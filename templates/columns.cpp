@@ -9,6 +9,7 @@
 
 #include "templates/anchor.h"
 #include "templates/bricks.h"
+#include "templates/candidates.h"
 #include "templates/schedule.h"
 #include "templates/templates.h"
 
@@ -111,7 +112,9 @@ Steps lower_passes(const Problem& problem, const Knobs& knobs, Memory& memory) {
     memory.add_tensor(static_cast<ir::TensorId>(id), program.tensors[id].type);
   Steps steps = kReduce.lower({program, groups.front(), problem.target}, knobs, memory);
   for (const ir::Group& group : std::span(groups).subspan(1))
-    std::ranges::move(default_steps({program, group, problem.target}, {}, memory), std::back_inserter(steps));
+    std::ranges::move(
+        default_steps({program, group, problem.target}, {.knobs = {{"stores", knob(knobs, "stores")}}}, memory),
+        std::back_inserter(steps));
   return steps;
 }
 
