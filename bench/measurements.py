@@ -31,7 +31,8 @@ class Subject:
         torch.backends.cudnn.benchmark = False
         self.problem = problem_of(case, device)
         self.inputs = list(self.problem.make_inputs().values())
-        self.references = several(self.problem.function(*self.problem.peer_inputs([x.double() for x in self.inputs])))
+        reference = self.problem.exact or self.problem.function
+        self.references = several(reference(*self.problem.peer_inputs([x.double() for x in self.inputs])))
         self.output_bytes = sum(y.numel() for y in self.references) * self.inputs[0].itemsize
         self.sets = input_sets(self.problem, self.output_bytes, self.inputs)
         torch.backends.cudnn.allow_tf32 = case.get("tf32", False)

@@ -45,6 +45,7 @@ class Problem:
     dedicated: Function | None = None  # PyTorch's own kernel for the job, where `function` does not reach it
     output: str = "y"  # the one that is laid out as the inputs are
     saved: Function = lambda *_: ()  # of the inputs: what a forward pass leaves, which the peers are given after them
+    exact: Function | None = None  # gives the reference, where `function` rounds too much in f64 to be one
 
     def peer_inputs(self, inputs: list[Tensor]) -> list[Tensor]:
         return [*inputs, *self.saved(*inputs)]
@@ -159,9 +160,16 @@ def wgrad(case: Case) -> Problem:
         gradients: list[Tensor] = torch.ops.aten.convolution_backward(dy, x, weight.to(x.dtype), None, *settings)
         return gradients[1]
 
+    def exact(x: Tensor, dy: Tensor) -> Tensor:
+        """Products of multiples of 2^-12 add up without rounding, and what they leave out is small."""
+        coarse_x, coarse_dy = ((t * 2**12).round() / 2**12 for t in (x, dy))
+        return function(coarse_x, coarse_dy) + (function(x - coarse_x, dy) + function(coarse_x, dy - coarse_dy))
+
     program = {"op": "conv_weight_grad", "params": {key: case[key] for key in ("filter", "stride", "pad", "groups")}}
     flops = 2 * weight.numel() * n * prod(out)
-    return Problem(program, lambda: {"x": view(case), "dy": random(case, n, k, *out)}, function, flops, output="dw")
+    return Problem(
+        program, lambda: {"x": view(case), "dy": random(case, n, k, *out)}, function, flops, output="dw", exact=exact
+    )
 
 
 def matmul(case: Case) -> Problem:
