@@ -24,7 +24,7 @@ enum Trait : std::uint16_t {
   kF64 = 1U << 12U,
   k64Bits = 1U << 13U,
   kUnaligned = 1U << 14U,  ///< `Target::unaligned_vectors`.
-  kCpu = 1U << 15U,  ///< The host, or an OpenCL driver for a CPU.
+  kCpu = 1U << 15U,        ///< The host, or an OpenCL driver for a CPU.
 };
 
 /// One spelling of a function that kernels call. Of the rows with one name, the first whose traits all hold is used. A
