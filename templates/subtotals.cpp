@@ -33,16 +33,13 @@ Subtotals::Subtotals(const Problem& problem, const Anchor& anchor, const Arrange
   }
 
   const ir::Variable part("part", parts);
-  std::vector<Index> subscripts = {part};
-  std::vector<int64_t> shape = {parts};
-  for (const ir::Variable& variable : merging_.domain) {
-    subscripts.emplace_back(variable);
-    shape.push_back(variable.extent());
-  }
+  std::vector<ir::Variable> indices = merging_.domain;
+  indices.insert(indices.begin(), part);
+  const std::vector<Index> subscripts(indices.begin(), indices.end());
   for (const ir::Totals::Sum& sum : problem.group.totals->sums) {
     const auto id = static_cast<ir::TensorId>(program_.tensors.size());
     const DType type = sum.node.type();
-    program_.tensors.push_back({.name = "subtotals", .type = ir::SizedType::dense(type, {shape.begin(), shape.end()})});
+    program_.tensors.push_back({.name = "subtotals", .type = ir::SizedType::dense(type, ir::sizes_of(indices))});
     memory.add_tensor(id, program_.tensors[id].type);
     buffers_.push_back({.name = "subtotals",
                         .element = type,

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include "templates/contraction/variables.h"
+
 namespace kiln::templates::blocked {
 namespace {
 
@@ -37,8 +39,7 @@ Expr as_real_sum(const Expr& node, bool has_f64) {
   if (sum == nullptr || sum->reducer != ir::Reducer::sum || node.type() != DType::i64 ||
       std::ranges::any_of(sum->variables, &ir::Variable::is_dynamic))
     return node;
-  const auto* product = sum->term.as<ir::Apply>();
-  if (product != nullptr && product->op == Operator::cast) product = product->operands.front().as<ir::Apply>();
+  const auto* product = contraction::before_cast(sum->term).as<ir::Apply>();
   if (product == nullptr || product->op != Operator::multiply) return node;
 
   const double term = magnitude_of(product->operands[0]) * magnitude_of(product->operands[1]);
