@@ -6,10 +6,12 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <future>
 
 #include "kiln/kiln.hpp"
 
@@ -21,7 +23,7 @@ const TensorType kSmall = TensorType::dense(DType::f32, {1024});
 
 /// A kernel that no driver has in a cache of its own.
 Spec novel_spec() {
-  static auto count = std::chrono::system_clock::now().time_since_epoch().count() / 1000 % 8'000'000;
+  static std::atomic count = std::chrono::system_clock::now().time_since_epoch().count() / 1000 % 8'000'000;
   return {.source = "def axpb(x: T[N]; b) -> (y: T[N]) { y[i] = 2 * x[i] + b }",
           .params = {{"b", ++count}},
           .tensors = {{"x", TensorSpec::of(kSmall)}}};
@@ -78,7 +80,7 @@ double resident_megabytes() {
   return pages * static_cast<double>(sysconf(_SC_PAGESIZE)) / (1 << 20);
 }
 
-void measure(const Device& device, int compilations, const std::filesystem::path& folder) {
+void measure(const Device& device, const std::filesystem::path& folder) {
   const Stream stream = device.stream();
   const Buffer input(device, kSmall.storage_bytes());
   const Buffer output(device, kSmall.storage_bytes());
@@ -110,14 +112,30 @@ void measure(const Device& device, int compilations, const std::filesystem::path
   if (device.info().kind == DeviceKind::cuda) report("cuLaunchKernel", bare_launch_time(stream));
   report("Kernel::launch", launch_time(stream, [&] { kernel.launch(stream, {x}, {y}); }));
   report("a call of an Op", launch_time(stream, [&] { op(stream, {x}, {y}); }));
+}
 
-  for (int done = 1; done <= compilations; ++done) {
-    const Op next(novel_spec());
-    for (int launch = 0; launch < 100; ++launch) next(stream, {x}, {y});
-    stream.synchronize();
-    if (done % std::max(compilations / 10, 1) != 0) continue;
-    fmt::print("{:6} compilations, {:8} launches: {:6.1f} MB resident\n", done, 100 * done, resident_megabytes());
-  }
+/// Every core compiles new kernels and launches each 100 times, as a server's threads would.
+void watch_memory(const Device& device, int compilations) {
+  constexpr int kReports = 10;
+  constexpr int kLaunches = 100;
+  std::atomic<int> begun = 0;
+  const auto serve = [&] {
+    const Stream stream = device.new_stream();
+    const Buffer input(device, kSmall.storage_bytes());
+    const Buffer output(device, kSmall.storage_bytes());
+    for (int count = ++begun; count <= compilations; count = ++begun) {
+      const Op op(novel_spec());
+      for (int launch = 0; launch < kLaunches; ++launch) op(stream, {input.view(kSmall)}, {output.view(kSmall)});
+      stream.synchronize();
+      if (count % std::max(compilations / kReports, 1) != 0) continue;
+      fmt::print("{:6} compilations, {:8} launches: {:6.1f} MB resident\n", count, kLaunches * count,
+                 resident_megabytes());
+      std::fflush(stdout);
+    }
+  };
+  std::vector<std::future<void>> servers(Device::open("cpu").info().processors);
+  for (std::future<void>& server : servers) server = std::async(std::launch::async, serve);
+  for (std::future<void>& server : servers) server.get();
 }
 
 }  // namespace
@@ -126,7 +144,8 @@ int main(int argc, char** argv) try {
   const auto folder = std::filesystem::temp_directory_path() / fmt::format("kiln-embedding-{}", getpid());
   const Device device = argc > 1 ? Device::open(argv[1]) : Device::best();
   fmt::print("{}: {}\n", device.info().id, device.info().name);
-  measure(device, argc > 2 ? std::atoi(argv[2]) : 0, folder);
+  measure(device, folder);
+  if (argc > 2) watch_memory(device, std::atoi(argv[2]));
   std::filesystem::remove_all(folder);
 } catch (const std::exception& error) {
   fmt::print(stderr, "{}\n", error.what());

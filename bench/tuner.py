@@ -8,7 +8,7 @@ import re
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,6 +20,10 @@ from problems import Spec, for_cpu, spec_of
 Result = TypeVar("Result")
 
 PACE_SHAPE = [16, 1024, 1024]
+PACE_SPACES = {
+    "cpu": {"vector_width": [2, 4, 8, 16], "items": [1, 2, 4, 8, 16], "prefetch": [24, 48], "stores": [1, 2]},
+    "gpu": {"vector_width": [1, 2, 4, 8], "items": [1, 2, 4, 8], "threads": [64, 128, 256, 512, 1024]},
+}
 VARIED = [
     "act_dgelu",
     "act_tanh_transposed",
@@ -81,13 +85,13 @@ def kernel_tuner_seconds(sources: list[str]) -> float:
     return time.perf_counter() - start
 
 
-def kiln_search(function: str, device: str) -> tuple[float, list[str]]:
+def kiln_search(spec: Spec, device: str) -> tuple[float, list[str]]:
     """The seconds that it takes, and the text of every candidate."""
-    spec = {"op": "activation", "params": {"act": function}, "tensors": {"x": {"dtype": "f32", "shape": PACE_SHAPE}}}
     start = time.perf_counter()
     (tuning,) = kiln.tune(spec, device, lock="", budget_seconds=1000)
     seconds = time.perf_counter() - start
-    return seconds, [kiln.compile(spec, device, trial.schedule).source for trial in tuning.trials]
+    with ThreadPoolExecutor() as threads:
+        return seconds, list(threads.map(lambda trial: kiln.compile(spec, device, trial.schedule).source, tuning.trials))
 
 
 def from_cold(work: Callable[..., Result], *arguments: Any) -> Result:
@@ -100,7 +104,9 @@ def from_cold(work: Callable[..., Result], *arguments: Any) -> Result:
 
 
 def compare_pace(function: str, device: str) -> None:
-    ours, sources = from_cold(kiln_search, function, device)
+    spec = {"op": "activation", "params": {"act": function}, "tensors": {"x": {"dtype": "f32", "shape": PACE_SHAPE}}}
+    kind = "cpu" if "prefetch" in kiln.candidates(spec, device)[0][0] else "gpu"
+    ours, sources = from_cold(kiln_search, spec | {"tune": {"space": PACE_SPACES[kind]}}, device)
     theirs = from_cold(kernel_tuner_seconds, sources)
     print(
         f"{function:10}{len(sources)} candidates: kiln {ours:.1f} s, Kernel Tuner {theirs:.1f} s: {theirs / ours:.2f}x",
@@ -114,10 +120,10 @@ def main() -> None:
     parser.add_argument("device", help='for "pace", the first OpenCL device: opencl')
     parser.add_argument("--budget", type=float, default=10, help="of the short search, in seconds")
     parser.add_argument("--cases", nargs="+", default=VARIED)
+    parser.add_argument("--function", default="gelu", help='the activation that "pace" tunes')
     options = parser.parse_args()
     if options.measure == "pace":
-        for function in ("cos", "gelu", "softplus"):
-            compare_pace(function, options.device)
+        compare_pace(options.function, options.device)
         return
     cases = {case["name"]: case for case in json.loads(Path(__file__).with_name("workloads.json").read_bytes())}
     chosen = [for_cpu(cases[name]) if options.device == "cpu" else cases[name] for name in options.cases]

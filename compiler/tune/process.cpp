@@ -141,10 +141,6 @@ Crew::~Crew() {
   std::filesystem::remove_all(cache_, ignored);
 }
 
-bool Crew::compiling() const {
-  return std::any_of(processes_.begin() + 1, processes_.end(), std::mem_fn(&Process::busy));
-}
-
 bool Crew::available(std::size_t index) const {
   const Process& process = processes_[index + 1];
   return process.running() ? !process.busy() : std::ranges::count_if(processes_, &Process::starting) < kMostStarting;

@@ -67,7 +67,6 @@ class Crew {
   Process& runner() { return processes_.front(); }
   std::size_t compilers() const { return processes_.size() - 1; }
   Process& compiler(std::size_t index) { return processes_[index + 1]; }
-  bool compiling() const;
   /// Whether this compiler can take a request now. Few start at once, since a GPU's driver makes one context at a time.
   bool available(std::size_t index) const;
   void pause_compilers();

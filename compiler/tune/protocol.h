@@ -13,11 +13,12 @@ inline constexpr int kWorkerSocket = 3;
 
 struct Request {
   enum class Action : std::uint8_t {
-    compile,  ///< Puts the kernel in the cache on disk, which the workers share.
-    prepare,  ///< Makes scratch tensors, checks this kernel against the interpreter, and keeps its result.
-    check,    ///< Compares the kernel's result with the one kept.
-    time,     ///< Times it.
-    floor,    ///< Gives the floor, as the one sample.
+    identify,  ///< Gives the kernel's `fingerprint`, as the message.
+    compile,   ///< Puts the kernel in the cache on disk, which the workers share.
+    prepare,   ///< Makes scratch tensors, checks this kernel against the interpreter, and keeps its result.
+    check,     ///< Compares the kernel's result with the one kept.
+    time,      ///< Times it.
+    floor,     ///< Gives the floor, as the one sample.
   };
 
   Action action = Action::compile;

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <deque>
 #include <limits>
+#include <set>
 #include <span>
+#include <utility>
 #include <vector>
 
 namespace kiln::tuner {
@@ -36,6 +38,12 @@ struct DefaultFailed {
   Trial trial;
 };
 
+/// A compiler first identifies a candidate, and compiles only one whose code is new.
+struct Task {
+  Action action;
+  Schedules schedules;
+};
+
 class Search {
  public:
   Search(Tuning& tuning, const Spec& spec, const Device& device, Space space, Crew& crew, const SearchOptions& options)
@@ -46,7 +54,8 @@ class Search {
         space_(std::move(space)),
         crew_(crew),
         options_(options),
-        compiling_(crew.compilers()) {}
+        tasks_(crew.compilers()),
+        fingerprints_{fingerprint(scheduled(spec, space_.defaults()), device)} {}
 
   void run() {
     try {
@@ -64,7 +73,7 @@ class Search {
       tuning_.best = 0;
       end_early(Tuning::Status::failed);
     }
-    tuning_.untried = space_.size() - std::min(space_.size(), trials_.size());
+    tuning_.untried = candidates() - std::min(candidates(), trials_.size());
   }
 
  private:
@@ -73,19 +82,17 @@ class Search {
   /// The time-out for work that includes starting a driver, interpreting or measuring the device.
   double patience() const { return 120 + options_.timeout_seconds; }
   double best_microseconds() const { return trials_[tuning_.best].microseconds(); }
+  std::size_t candidates() const { return space_.size() - duplicates_; }
 
   void wait() {
-    const double tried = static_cast<double>(trials_.size()) / static_cast<double>(space_.size());
+    const double tried = static_cast<double>(trials_.size()) / static_cast<double>(candidates());
     if (!options_.keep_going(std::min(1.0, std::max(spent(), tried)))) throw Interrupted();
     crew_.wait();
   }
 
   Request request(Action action, const Schedules& schedules, double cutoff_microseconds = kNoCutoff) const {
     const bool is_long = !trials_.empty() && best_microseconds() > kLongCallMicroseconds;
-    Request made{action, device_.id, spec_, is_long ? 1 : kSamples, cutoff_microseconds};
-    made.spec.schedule = {};
-    made.spec.group_schedules = schedules;
-    return made;
+    return {action, device_.id, scheduled(spec_, schedules), is_long ? 1 : kSamples, cutoff_microseconds};
   }
 
   /// The compilers work meanwhile, unless the host is the device and is being timed.
@@ -134,28 +141,39 @@ class Search {
     trials_.push_back(std::move(trial));
   }
 
+  bool wants_compiler() const {
+    return !closed_ && spent() <= kLastStart && (space_.remaining() > 0 || !identified_.empty());
+  }
+
+  Task next_task() {
+    if (identified_.empty())
+      return {Action::identify, space_.next(trials_.empty() ? space_.defaults() : trials_[tuning_.best].schedules)};
+    Task task{Action::compile, std::move(identified_.front())};
+    identified_.pop_front();
+    return task;
+  }
+
   void start_compiling() {
-    for (std::size_t i = 0; i < crew_.compilers(); ++i) {
-      if (closed_ || space_.remaining() == 0 || compiled_.size() > crew_.compilers() || spent() > kLastStart) return;
+    for (std::size_t i = 0; i < crew_.compilers() && wants_compiler() && compiled_.size() <= crew_.compilers(); ++i) {
       if (!crew_.available(i)) continue;
-      compiling_[i] = space_.next(trials_.empty() ? space_.defaults() : trials_[tuning_.best].schedules);
-      crew_.compiler(i).ask(request(Action::compile, compiling_[i]), options_.timeout_seconds);
+      const Task& task = tasks_[i].emplace(next_task());
+      crew_.compiler(i).ask(request(task.action, task.schedules), options_.timeout_seconds);
     }
   }
 
   void collect_compiled() {
     for (std::size_t i = 0; i < crew_.compilers(); ++i) {
-      if (std::optional<Trial> found = crew_.compiler(i).answer()) {
-        found->schedules = compiling_[i];
+      std::optional<Trial> found = crew_.compiler(i).answer();
+      std::optional<Task> task = found ? std::exchange(tasks_[i], std::nullopt) : std::nullopt;
+      if (!task) continue;
+      found->schedules = std::move(task->schedules);
+      if (task->action == Action::compile || found->outcome != Outcome::correct) {
         compiled_.push_back(std::move(*found));
+      } else if (fingerprints_.insert(found->message).second) {
+        identified_.push_back(std::move(found->schedules));
+      } else {
+        ++duplicates_;
       }
-    }
-  }
-
-  void stop_compiling() {
-    closed_ = true;
-    for (std::size_t i = 0; i < crew_.compilers(); ++i) {
-      if (crew_.compiler(i).busy()) crew_.compiler(i).stop();
     }
   }
 
@@ -164,7 +182,8 @@ class Search {
       collect_compiled();
       if (space_.remaining() == 0 && compiled_.empty()) space_.extend_around(trials_[tuning_.best].schedules);
       start_compiling();
-      if (compiled_.empty() && !crew_.compiling()) break;
+      if (compiled_.empty() && !wants_compiler() && std::ranges::none_of(tasks_, &std::optional<Task>::has_value))
+        break;
       if (compiled_.empty()) {
         wait();
         continue;
@@ -177,7 +196,7 @@ class Search {
         screen(next);
       }
     }
-    stop_compiling();
+    closed_ = true;
   }
 
   /// The default and the fastest others.
@@ -193,7 +212,7 @@ class Search {
     return chosen;
   }
 
-  /// Times the finalists in turns, so that a drift in the device's speed favours none. Nothing compiles meanwhile.
+  /// Times the finalists in turns, so that a drift in the device's speed favours none.
   void hold_final() {
     std::vector<Trial*> field = finalists();
     for (int round = 0; round < kLeastRounds; ++round) hold_round(field);
@@ -222,7 +241,6 @@ class Search {
   }
 
   void end_early(Tuning::Status status) {
-    stop_compiling();
     crew_.runner().stop();
     tuning_.status = status;
     tuning_.seconds = seconds_since(start_);
@@ -235,7 +253,12 @@ class Search {
   Space space_;
   Crew& crew_;
   const SearchOptions& options_;
-  std::vector<Schedules> compiling_;  ///< What each compiler was last given.
+  /// What each compiler is doing for this search. One that is busy when a search ends is left to finish, since a new
+  /// process would take longer to open the device.
+  std::vector<std::optional<Task>> tasks_;
+  std::set<std::string> fingerprints_;
+  std::size_t duplicates_ = 0;
+  std::deque<Schedules> identified_;  ///< Their code is new, and they have yet to be compiled.
   std::deque<Trial> compiled_;
   const Clock::time_point start_ = Clock::now();
   double lost_seconds_ = 0;

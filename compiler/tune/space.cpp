@@ -3,8 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <sstream>
 #include <utility>
 
+#include "compiler/pipeline.h"
+#include "plan/serialize.h"
+#include "runtime/driver.h"
+#include "support/digest.h"
 #include "support/error.h"
 #include "support/names.h"
 
@@ -100,8 +105,24 @@ std::size_t differences(const Schedule& a, const Schedule& b) {
 
 }  // namespace
 
+Spec scheduled(Spec spec, Schedules schedules) {
+  spec.schedule = {};
+  spec.group_schedules = std::move(schedules);
+  return spec;
+}
+
+std::string fingerprint(const Spec& spec, const Device& device) {
+  Plan plan = compiler::run_pipeline(spec, device.driver().target(), Stage::opencl).plan;
+  std::istringstream lines(std::exchange(plan.source, ""));
+  for (std::string line; std::getline(lines, line);) {
+    if (!line.starts_with("//")) plan.source += line;  // The comments name the knobs.
+  }
+  return digest(serialize(plan));
+}
+
 Space::Space(const Spec& spec, const Device& device) : spec_(spec), device_(device) {
-  for (const std::vector<Schedule>& group : candidate_schedules(spec, device)) {
+  const Proposals usual = candidate_schedules(spec, device);
+  for (const std::vector<Schedule>& group : usual) {
     learn(defaults_.size(), group.front());
     defaults_.push_back(group.front());
   }
@@ -111,12 +132,12 @@ Space::Space(const Spec& spec, const Device& device) : spec_(spec), device_(devi
     open.schedule.knobs.erase(knob);
     for (Schedule& own : open.group_schedules) own.knobs.erase(knob);
   }
-  require_possible(open, device);
+  if (!spec.tune.space.empty()) require_possible(open, device);
 
   // Every combination's first proposal for every group comes before any one's second.
   std::multimap<std::size_t, Change> by_rank;
   for (const Knobs& point : points) {
-    const Proposals proposals = propose(open, point, device);
+    const Proposals proposals = point.empty() ? usual : propose(open, point, device);
     for (std::size_t group = 0; group < proposals.size(); ++group) {
       for (std::size_t rank = 0; rank < proposals[group].size(); ++rank) {
         const Schedule& schedule = proposals[group][rank];
@@ -133,15 +154,13 @@ bool Space::learn(std::size_t group, const Schedule& schedule) {
 
 void Space::extend_around(const Schedules& best) {
   if (std::exchange(centre_, best) == best) return;
-  Spec varied = spec_;
-  varied.schedule = {};
   for (std::size_t group = 0; group < best.size(); ++group) {
     if (!lies_in(spec_.tune, best[group])) continue;  // as the default need not
     for (const auto& [knob, value] : best[group].knobs) {
       const bool own = !spec_.group_schedules.empty() && spec_.group_schedules[group].knobs.contains(knob);
       if (own || spec_.schedule.knobs.contains(knob) || spec_.tune.space.contains(knob)) continue;
       for (const std::int64_t step : steps_from(value)) {
-        varied.group_schedules = best;
+        Spec varied = scheduled(spec_, best);
         varied.group_schedules[group].knobs[knob] = step;
         const Proposals proposals = propose(varied, {}, device_);
         if (!proposals.empty() && learn(group, proposals[group].front()))

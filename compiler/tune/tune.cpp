@@ -43,12 +43,6 @@ void record(Tuning& tuning, LockEntry entry, const std::string& lock) {
   if (!lock.empty()) compiler::extend_lock(lock, {entry});
 }
 
-std::string source_of(Spec spec, const tuner::Schedules& schedules, const Device& device) {
-  spec.schedule = {};
-  spec.group_schedules = schedules;
-  return compiler::run_pipeline(spec, device.driver().target(), Stage::opencl).plan.source;
-}
-
 }  // namespace
 
 double Trial::microseconds() const { return tuner::lower_quartile(final_samples.empty() ? samples : final_samples); }
@@ -93,7 +87,8 @@ std::vector<Tuning> tune(List<Spec> specs, const Device& device, const TuneOptio
     const std::size_t needed = interrupted && earlier ? 2 : 1;
     if (tuning.status != Tuning::Status::failed && tuning.trials.size() >= needed) {
       record(tuning, subject, options.lock);
-      tuning.source = source_of(spec, tuning.trials[tuning.best].schedules, device);
+      const Spec winner = tuner::scheduled(spec, tuning.trials[tuning.best].schedules);
+      tuning.source = compiler::run_pipeline(winner, device.driver().target(), Stage::opencl).plan.source;
     }
     if (interrupted) break;
   }

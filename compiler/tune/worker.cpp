@@ -10,6 +10,7 @@
 
 #include "compiler/tune/protocol.h"
 #include "compiler/tune/referee.h"
+#include "compiler/tune/space.h"
 #include "kiln/measure.hpp"
 #include "support/error.h"
 
@@ -26,6 +27,7 @@ class Worker {
     Trial trial{.outcome = Trial::Outcome::not_compiled};
     try {
       const Device device = Device::open(request.device);
+      if (request.action == Action::identify) return {.message = fingerprint(request.spec, device)};
       const std::clock_t start = std::clock();  // The processor's time, since this process may be paused.
       const Kernel kernel = kernel_for(request, device);
       trial = {.outcome = Trial::Outcome::crashed,
@@ -87,6 +89,8 @@ int serve(int argc, char** argv, Kernel (*build)(const Spec&, const Device&)) {
   }
   prctl(PR_SET_PDEATHSIG, SIGKILL);  // A kernel that hangs must not outlive a tuner that is killed.
   setenv("KILN_CACHE_DIR", argv[1], 1);
+  // PoCL would compile each kernel again at its first launch, for its number of work-groups, and all in one process.
+  setenv("POCL_WORK_GROUP_SPECIALIZATION", "0", 0);
   unsetenv("KILN_LOCK");
   unsetenv("KILN_DUMP_DIR");
   Worker worker(build);
