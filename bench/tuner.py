@@ -91,7 +91,9 @@ def kiln_search(spec: Spec, device: str) -> tuple[float, list[str]]:
     (tuning,) = kiln.tune(spec, device, lock="", budget_seconds=1000)
     seconds = time.perf_counter() - start
     with ThreadPoolExecutor() as threads:
-        return seconds, list(threads.map(lambda trial: kiln.compile(spec, device, trial.schedule).source, tuning.trials))
+        return seconds, list(
+            threads.map(lambda trial: kiln.compile(spec, device, trial.schedule).source, tuning.trials)
+        )
 
 
 def from_cold(work: Callable[..., Result], *arguments: Any) -> Result:

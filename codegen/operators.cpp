@@ -58,12 +58,23 @@ Expression classify(Operator op, const Expression& operand) {
   return compare(call("fabs", {&operand, 1}, operand.type), "==", literal(type, ir::highest(type)));
 }
 
+Expression lookup(DType element, const std::vector<Expression>& operands, Prelude& prelude) {
+  const kir::Type type{element, operands[0].type.lanes};
+  std::vector<std::string> entries;
+  for (const Expression& entry : std::span(operands).subspan(1)) entries.push_back(entry.text);
+  const std::string table = prelude.table(element, join(entries));
+  const std::string text =
+      fmt::format("$T $self(uint$N place) {{ return ($T)($each({}[min(place@, {}u)])); }}", table, entries.size() - 1);
+  return call(prelude.define("from_" + table, type, text), {operands.data(), 1}, type);
+}
+
 }  // namespace
 
 Expression apply(Operator op, DType type, std::vector<Expression> operands, const std::optional<ir::Scalar>& right,
                  Prelude& prelude) {
   if (op == Operator::cast || op == Operator::convert) return conversion(op, type, operands[0], prelude);
   if (op == Operator::select) return conditional(operands[0], operands[1], operands[2]);
+  if (op == Operator::lookup) return lookup(type, operands, prelude);
   if (op == Operator::isnan || op == Operator::isinf) return classify(op, operands[0]);
   const kir::Type common{operands[0].type.element, std::max(operands.front().type.lanes, operands.back().type.lanes)};
   const bool on_booleans = common.element == DType::boolean;

@@ -156,6 +156,16 @@ std::string Prelude::define(std::string_view name, kir::Type type, std::string_v
   return self;
 }
 
+std::string Prelude::table(DType type, const std::string& entries) {
+  const std::string element = type_name({type});
+  const auto [table, is_new] = tables_.try_emplace(element + entries, fmt::format("table{}", tables_.size()));
+  if (is_new) {
+    definitions_.line(fmt::format("__constant {} {}[] = {{{}}};", element, table->second, entries));
+    definitions_.blank_line();
+  }
+  return table->second;
+}
+
 std::optional<std::string> Prelude::find(std::string_view name, kir::Type type) const {
   const unsigned held = traits_of(target_, type);
   for (const auto table : {arithmetic_helpers(), conversion_helpers(), exponential_helpers(), trigonometric_helpers(),

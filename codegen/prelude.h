@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -24,6 +25,8 @@ class Prelude {
   /// The same for a helper whose text, in the notation of the tables, the caller has composed.
   std::string define(std::string_view name, kir::Type type, std::string_view text,
                      kir::Space space = kir::Space::global);
+  /// Defines an array of these constants, unless that is done, and returns its name.
+  std::string table(DType type, const std::string& entries);
 
   const std::string& text() const { return definitions_.text(); }
 
@@ -42,6 +45,7 @@ class Prelude {
 
   const Target& target_;
   std::set<std::string> defined_;
+  std::map<std::string, std::string> tables_;  ///< Their names, by their types and entries.
   Writer definitions_;
 };
 

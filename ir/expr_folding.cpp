@@ -154,6 +154,12 @@ Expr selection(std::vector<Expr> operands) {
   return make_node(Apply{Operator::select, std::move(operands)}, type);
 }
 
+Expr lookup(std::vector<Expr> operands) {
+  const DType type = operands.back().type();
+  const std::optional<Expr> folded = fold_constants(Operator::lookup, type, operands);
+  return folded ? *folded : make_node(Apply{Operator::lookup, std::move(operands)}, type);
+}
+
 /// Whether `wide` holds every value of `narrow`.
 bool widens(DType narrow, DType wide) {
   if (narrow == DType::boolean) return true;
@@ -212,6 +218,7 @@ Expr access(TensorId tensor, DType type, std::vector<Index> subscripts) {
 
 Expr apply(Operator op, std::vector<Expr> operands) {
   ensure(op != Operator::cast && op != Operator::convert, "a conversion is applied without a type");
+  if (op == Operator::lookup) return lookup(std::move(operands));
   ensure(std::ssize(operands) == info(op).arity, "an operator has the wrong number of operands");
   const Expr& a = operands[op == Operator::select ? 1 : 0];
   const Expr& b = operands.back();

@@ -271,6 +271,8 @@ class Interpreter::Routine {
     Node& first = *node.children.front();
     Node& last = *node.children.back();
     if (op == Operator::select) return value_of(holds(first) ? *node.children[1] : last);
+    if (op == Operator::lookup)
+      return value_of(*node.children[std::min(std::get<int64_t>(value_of(first)) + 1, std::ssize(node.children) - 1)]);
     if (last.expr.type() == DType::boolean && (op == Operator::bit_and || op == Operator::bit_or)) {
       return holds(first) == (op == Operator::bit_and) ? value_of(last) : first.value;
     }

@@ -49,13 +49,14 @@ class Verifier {
 
   void check(const Apply& apply, Type result) const {
     const ir::OperatorInfo& about = info(apply.op);
-    ensure(std::ssize(apply.operands) == about.arity, "an operator has the wrong number of operands");
+    const bool is_lookup = apply.op == ir::Operator::lookup;
+    ensure(is_lookup || std::ssize(apply.operands) == about.arity, "an operator has the wrong number of operands");
     const DType element = use(apply.operands.back()).element;
+    const DType first = is_lookup ? DType::u32 : apply.op == ir::Operator::select ? DType::boolean : element;
     for (std::size_t i = 0; i < apply.operands.size(); ++i) {
       const Type type = use(apply.operands[i]);
       ensure(type.lanes == 1 || type.lanes == result.lanes, "an operand has the wrong number of lanes");
-      ensure(type.element == (apply.op == ir::Operator::select && i == 0 ? DType::boolean : element),
-             "an operand has the wrong type");
+      ensure(type.element == (i == 0 ? first : element), "an operand has the wrong type");
     }
     if (apply.op == ir::Operator::cast || apply.op == ir::Operator::convert) return;
     ensure(result.element == (about.is_test ? DType::boolean : element), "a result has the wrong type");

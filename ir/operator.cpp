@@ -30,7 +30,7 @@ constexpr OperatorInfo kOperators[] = {
     {"asin", 1, false, 25},     {"acos", 1, false, 25},         {"atan", 1, false, 25},
     {"sinh", 1, false, 25},     {"cosh", 1, false, 20},         {"tanh", 1, false, 20},
     {"erf", 1, false, 25},      {"erfc", 1, false, 40},         {"isnan", 1, true, 1},     {"isinf", 1, true, 1},
-    {"select", 3, false, 1},    {"cast", 1, false, 1},          {"convert", 1, false, 1},
+    {"select", 3, false, 1},    {"lookup", 2, false, 4},        {"cast", 1, false, 1},     {"convert", 1, false, 1},
     {"with_slope", 3, false, 0},
 };
 // clang-format on
@@ -220,6 +220,7 @@ DType computing_type(DType type) {
 
 Scalar compute(Operator op, DType type, DType operand_type, std::span<const Scalar> operands) {
   if (op == Operator::select) return operands[std::get<int64_t>(operands[0]) != 0 ? 1 : 2];
+  if (op == Operator::lookup) return operands[std::min(std::get<int64_t>(operands[0]) + 1, std::ssize(operands) - 1)];
   if (op == Operator::cast || op == Operator::convert) return converted(op, type, operand_type, operands[0]);
   if (is_real(operand_type)) {
     const double a = std::get<double>(operands.front());

@@ -26,6 +26,7 @@ enum class Operator : std::uint8_t {
   negate, bit_not, abs, floor, ceil, round, sqrt, rsqrt, cbrt, exp, exp2, expm1, log, log2, log10, log1p,
   sin, cos, tan, asin, acos, atan, sinh, cosh, tanh, erf, erfc, isnan, isinf,
   select,
+  lookup,   ///< (position, entries...): the constant at a `u32` position, or the last one if that is past the end.
   cast,     ///< Real to integer truncates and saturates, with NaN giving 0; integer to integer wraps.
   convert,  ///< As into an output: to an integer by rounding to nearest even and saturating. Otherwise a `cast`.
   /// (value, argument, slope): the value, whose derivative is the slope times the argument's. It carries a derivative
@@ -36,9 +37,9 @@ enum class Operator : std::uint8_t {
 
 struct OperatorInfo {
   std::string_view name;  ///< The enumerator's.
-  int arity;
-  bool is_test;  ///< Whether the result is `boolean`.
-  int cost;      ///< Roughly, in instructions.
+  int arity;              ///< The least, for `lookup`.
+  bool is_test;           ///< Whether the result is `boolean`.
+  int cost;               ///< Roughly, in instructions.
 };
 const OperatorInfo& info(Operator op);
 

@@ -188,7 +188,10 @@ class Printer {
       return {fmt::format("{} {} {}", parts[0].at_least(left), infix->sign, parts[1].at_least(above(infix->rank))),
               infix->rank};
     }
+    const auto text_of = [](const Text& part) { return part.text; };
     switch (node.op) {
+      case Operator::lookup:
+        return {fmt::format("{}([{}][{}])", name_of(type), list(std::span(parts).subspan(1), text_of), parts[0].text)};
       case Operator::select:
         return {fmt::format("if {} then {} else {}", parts[0].at_least(Rank::either), parts[1].at_least(Rank::either),
                             parts[2].text),
@@ -203,7 +206,7 @@ class Printer {
       case Operator::convert:
         return {fmt::format("{}({})", name_of(type), ready_to_cast(parts[0].text, operand_type, type))};
       default:
-        return {fmt::format("{}({})", info(node.op).name, list(parts, [](const Text& part) { return part.text; }))};
+        return {fmt::format("{}({})", info(node.op).name, list(parts, text_of))};
     }
   }
 

@@ -213,10 +213,11 @@ Number Evaluator::slope(const Number& point, const Span& span, const std::functi
     return require_number(function({unknown}), span);
   }();
 
+  constexpr int kPasses = 8;  // Over each node of a derivative, which takes as long as making that many.
   ir::Expr result = derivative(value.expr, unknown, span);
   if (derivative_orders_ == 0) result = ir::without_slopes(result);
   result = ir::rewrite(result, [&](const ir::Expr& node) {
-    spend(1, span);
+    spend(kPasses, span);
     return node == unknown ? ir::cast(type, point.expr) : node;
   });
   return {result, point.is_static && result.as<ir::Constant>()};

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <unordered_map>
 
 #include "ir/facts.h"
@@ -294,6 +295,10 @@ class Case {
     if (apply.op == Op::select) {
       if (budget_ <= 0) return hull(range(operands[1]), range(operands[2]));
       return hull(given(operands[0], true).range(operands[1]), given(operands[0], false).range(operands[2]));
+    }
+    if (apply.op == Op::lookup) {
+      const auto widened = [&](const Range& so_far, const Expr& entry) { return hull(so_far, range(entry)); };
+      return std::accumulate(operands.begin() + 1, operands.end(), kNothing, widened);
     }
     const Range a = range(operands.front());
     const Range b = range(operands.back());

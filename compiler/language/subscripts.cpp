@@ -1,8 +1,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <span>
 
 #include "compiler/language/evaluator.h"
+#include "compiler/language/limits.h"
 #include "compiler/language/ranges.h"
 
 namespace kiln::language {
@@ -167,7 +169,8 @@ Number Evaluator::read(const Tensor& tensor, const syntax::Subscript& subscript,
   return {element};
 }
 
-/// An element of a list. A position that is not constant chooses by a balanced tree of selections.
+/// An element of a list. A position that is not constant looks in a table, or if the elements are few or are not
+/// constants, chooses by a balanced tree of selections.
 Number Evaluator::pick(const Pack& pack, const Number& position, const syntax::Subscript& subscript, const Span& span) {
   const ir::Interval range =
       prove({position, subscript.items[0]->span, std::ssize(pack), ""}, guards_, subscript, span, sizes);
@@ -177,7 +180,19 @@ Number Evaluator::pick(const Pack& pack, const Number& position, const syntax::S
     type = arithmetic.default_real;
   if (range.empty()) return cast(pack.empty() ? DType::i64 : type, static_integer(0));
 
-  spend(range.high - range.low, span);
+  constexpr int64_t kLargestTree = 32;
+  const std::span reached(&pack[range.low], range.high - range.low + 1);
+  if (reached.size() > kMaxTableEntries)
+    fail(span, "an index may choose among at most {} elements of a list\npass a longer one as a tensor",
+         kMaxTableEntries);
+  spend(reached.size(), span);
+  const bool is_number = type != DType::boolean && type == ir::computing_type(type);
+  if (reached.size() > kLargestTree && is_number && std::ranges::all_of(reached, &Number::is_known)) {
+    const Number place = arithmetic.apply(Op::subtract, {position, static_integer(range.low)}, span);
+    std::vector operands = {ir::cast(DType::u32, place.expr)};
+    for (const Number& entry : reached) operands.push_back(ir::cast(type, entry.expr));
+    return {ir::apply(Op::lookup, std::move(operands))};
+  }
   const auto tree = [&](const auto& self, int64_t low, int64_t high) -> Number {
     if (low == high) return cast(type, pack[low]);
     const int64_t middle = (low + high + 1) / 2;

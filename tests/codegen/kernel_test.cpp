@@ -156,6 +156,23 @@ TEST_CASE("threads exchange values through local memory and shuffles") {
   }
 }
 
+// PoCL shares a local array among all work-groups if a function that is not inlined refers to it.
+TEST_CASE("work-groups keep their own local memory under an OpenCL driver's optimizer") {
+  constexpr int64_t kGroups = 16384;
+  constexpr int kThreads = 8;
+  Builder builder({.groups = kGroups, .threads = kThreads});
+  const kir::BufferId y = add_parameter(builder, "y", DType::u32, true);
+  const Index place = builder.group_id() * kThreads + builder.thread_id();
+  Value value = builder.index(place);
+  for (const int mask : {1, 2, 4, 3, 5, 6, 7}) value = builder.shuffle_xor(value, mask);  // which cancel
+  builder.store(builder.address(y, place), value);
+  const kir::Kernel kernel = std::move(builder).finish();
+  on_devices({"opencl"}, [&](const Device& device) {
+    CHECK(run(device, kernel, {zeros(DType::u32, kGroups * kThreads)})[0].values ==
+          filled(DType::u32, kGroups * kThreads, std::identity()).values);
+  });
+}
+
 TEST_CASE("local memory past 48 KiB is dynamic on PTX") {
   const Target target = ptx_target("sm_90a");
   CHECK(codegen::launch_grid(exchange_kernel(DType::f32, 12288), target).dynamic_local_bytes == 0);

@@ -112,6 +112,13 @@ TEST_CASE("gradients pass through computed subscripts, under guards") {
       {{"x", {4, 3}}}, {}, {{"at", vector({1, 3, 2}, i32)}});
 }
 
+TEST_CASE("a gradient that holds a long list is printed as source") {
+  std::string table = "[0.1";
+  for (int entry = 1; entry < 50; ++entry) table += fmt::format(", {}.3", entry * entry % 7);
+  check_gradient("def f(x: T[N]; table) -> (y: T[N]) { y[i] = if i > 4 then x[i] * x[i] * table[i - 2] else 0 }",
+                 {{"x", {50}}}, {{"table", table + "]"}});
+}
+
 TEST_CASE("a gradient can be differentiated again") {
   const Shapes shapes = {{"x", {2, 3}}, {"scale", {3}}};
   check_gradient(check_gradient("layer_norm", shapes), {{"x", {2, 3}}, {"scale", {3}}, {"d_y", {2, 3}}});

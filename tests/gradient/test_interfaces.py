@@ -1,5 +1,9 @@
 """Gradients through the spec, the command line and the module."""
 
+import json
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -15,6 +19,20 @@ def test_a_spec_lays_out_the_tensors_of_a_gradient():
     expected = seed * np.cos(x)
     kernel(x, seed, out=seed)
     assert_close(seed, expected)
+
+
+@pytest.mark.parametrize("place", [0, 2], ids=["deconv", "conv_weight_grad"])
+def test_a_gradient_of_conv_gets_the_machine_code_of_the_written_out_operation(place, command, tmp_path):
+    def code_of(spec):
+        (tmp_path / "spec.json").write_text(json.dumps(spec))
+        return re.sub(
+            r"kiln_[a-z_]*|//.*", "", command("emit", "spec.json", "--target", "ptx", "--stage", "ptx").stdout
+        )
+
+    specs = json.loads(re.sub("//.*", "", (Path(__file__).parents[2] / "bench/gradients.json").read_text()))
+    derived, written = map(code_of, specs[place : place + 2])
+    assert "wgmma" in derived
+    assert derived == written
 
 
 def test_run_reads_and_writes_them(command, tmp_path):

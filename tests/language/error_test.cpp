@@ -170,6 +170,8 @@ TEST_CASE("past a limit the refusal names it") {
                    opening[0] == 's' ? "error" : "limited to 256 levels");
   }
   check_contains(refusal_of("y[i] = x[i]" + repeat(" + x[i]", 3000)), "more than 2048 operations");
+  check_contains(refusal_of("y[i] = " + repeat("diff(", 40) + "tanh" + repeat(")", 40) + "(x[i])"), "1,000,000");
+  check_contains(refusal_of("y[i] = [" + repeat("1, ", 4096) + "2][clamp(i32(x[i]), 0, 4096)]"), "at most 4096");
 
   std::string doubling = "fn f0(x) = x ";
   std::string chain = doubling;

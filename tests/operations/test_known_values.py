@@ -82,6 +82,29 @@ def test_masks_and_nan_in_rows(device):
     assert_allclose(y, [[0.5, 0, 0.5], [np.nan] * 3], rtol=3e-7)
 
 
+def test_the_first_nan_wins_argmax_and_argmin(device):
+    places = kiln.define("""
+        def places(x: T[R, D]) -> (top: i64[R], bottom: i64[R]) {
+          top[r] = argmax(d: x[r, d])
+          bottom[r] = argmin(d: x[r, d])
+        }""")
+    x = np.tile(np.arange(3001, dtype=np.float32) % 1000, (4, 1))
+    x[1, 0] = x[2, 3000] = x[3, [1717, 2999]] = np.nan
+    assert_array_equal(places(x, device=device), [[999, 0, 3000, 1717], [0, 0, 3000, 1717]])
+
+
+@pytest.mark.parametrize(("dtype", "step"), [(np.float32, 0.25), (np.float64, 0.1), (np.int32, 3)])
+def test_a_long_list_is_looked_up_like_a_tensor(dtype, step, device):
+    look = kiln.define("""
+        def look(x: T[N], at: i32[N]; table) -> (y: T[N]) {
+          y[i] = x[i] * table[i % 1000] + if 100 <= at[i] < 900 then table[at[i]] else 0
+        }""")
+    table = np.random.default_rng(0).permutation(1000) * step
+    at = np.random.default_rng(1).integers(-2000, 2000, 1234, np.int32)
+    expected = 2 * np.resize(table, 1234) + np.where((at >= 100) & (at < 900), table[at % 1000], 0)
+    assert_array_equal(look(np.full(1234, 2, dtype), at, table=table, device=device), expected)
+
+
 @pytest.mark.parametrize("condition", ["k <= i", "k <= j", "k < 20 and k != i"])
 def test_a_term_that_fails_its_condition_hides_its_nan(condition, device):
     product = kiln.define(
