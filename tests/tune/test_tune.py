@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -68,6 +69,14 @@ def test_the_default_competes_with_the_whole_space(tuned):
     assert tuning.untried == 0
     assert tuning.best.microseconds <= default.microseconds
     assert [entry["schedule"] for entry in entries_of(folder / "kiln.lock.json")] == [tuning.best.schedule]
+
+
+def test_schedules_with_the_same_code_are_tried_once():
+    spec = spec_of(size=3, tune={"space": {"items": [1, 2, 4, 8], "vector_width": [1, 4]}})
+    (tuning,) = kiln.tune(spec, "cpu", lock="", budget_seconds=60)
+    codes = {re.sub("//.*", "", kiln.compile(spec, "cpu", trial.schedule).source) for trial in tuning.trials}
+    assert 1 < len(codes) == len(tuning.trials) < 8
+    assert tuning.untried == 0
 
 
 def test_results_follow_the_published_t4_schema(tuned):
