@@ -75,10 +75,13 @@ kir::BufferId add_parameter(kir::Builder& builder, std::string name, DType type,
 }
 
 std::vector<Array> run(const Device& device, const kir::Kernel& kernel, std::vector<Array> arrays) {
-  Plan plan{.target = target_of(device)};
-  plan.source = source_of(kernel, plan.target);
+  const Target& target = target_of(device);
+  return run(device, source_of(kernel, target), {kernel.name, codegen::launch_grid(kernel, target)}, std::move(arrays));
+}
+
+std::vector<Array> run(const Device& device, const std::string& source, Launch launch, std::vector<Array> arrays) {
+  Plan plan{.target = target_of(device), .source = source};
   plan.code = codegen::compile(plan.source, plan.target);
-  Launch launch{kernel.name, codegen::launch_grid(kernel, plan.target)};
   std::vector<Buffer> buffers;
   std::vector<runtime::Place> places;
   for (const Array& array : arrays) {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "ir/builder.h"
-#include "plan/target.h"
+#include "plan/plan.h"
 #include "tests/devices.h"
 
 namespace kiln::testing {
@@ -27,6 +27,8 @@ kir::BufferId add_parameter(kir::Builder& builder, std::string name, DType type,
 
 /// Runs a kernel whose parameters start out as `arrays`, and returns them as it leaves them.
 std::vector<Array> run(const Device& device, const kir::Kernel& kernel, std::vector<Array> arrays);
+/// The same for OpenCL C that a test has written. The launch has yet to get its arguments.
+std::vector<Array> run(const Device& device, const std::string& source, Launch launch, std::vector<Array> arrays);
 
 /// Compiles the kernel to PTX for the oldest and the newest architecture, and checks that ptxas accepts it.
 void check_ptx(const std::function<kir::Kernel(const Target&)>& make_kernel);

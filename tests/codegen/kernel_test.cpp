@@ -1,7 +1,10 @@
+#include <fmt/format.h>
+
 #include <thread>
 
 #include "codegen/compile.h"
 #include "codegen/opencl_c.h"
+#include "codegen/prelude.h"
 #include "plan/known_targets.h"
 #include "runtime/host_code.h"
 #include "tests/codegen/harness.h"
@@ -159,17 +162,19 @@ TEST_CASE("threads exchange values through local memory and shuffles") {
 // PoCL shares a local array among all work-groups if a function that is not inlined refers to it.
 TEST_CASE("work-groups keep their own local memory under an OpenCL driver's optimizer") {
   constexpr int64_t kGroups = 16384;
-  constexpr int kThreads = 8;
-  Builder builder({.groups = kGroups, .threads = kThreads});
-  const kir::BufferId y = add_parameter(builder, "y", DType::u32, true);
-  const Index place = builder.group_id() * kThreads + builder.thread_id();
-  Value value = builder.index(place);
-  for (const int mask : {1, 2, 4, 3, 5, 6, 7}) value = builder.shuffle_xor(value, mask);  // which cancel
-  builder.store(builder.address(y, place), value);
-  const kir::Kernel kernel = std::move(builder).finish();
   on_devices({"opencl"}, [&](const Device& device) {
-    CHECK(run(device, kernel, {zeros(DType::u32, kGroups * kThreads)})[0].values ==
-          filled(DType::u32, kGroups * kThreads, std::identity()).values);
+    std::string too_long_to_inline = "uint $self(uint value, __local volatile uint* slot) {\n";
+    for (int step = 0; step < 200; ++step) too_long_to_inline += "*slot = value; value = *slot + 1;\n";
+    codegen::Prelude prelude(target_of(device));
+    const std::string helper = prelude.define("count", {DType::u32}, too_long_to_inline + "return value; }");
+    const std::string source = fmt::format(R"({0}
+      __kernel void test(__global uint* y, long offset) {{
+        __local uint slot[1];
+        y[get_group_id(0)] = {1}({1}(get_group_id(0), slot), slot) - 400;
+      }})",
+                                           prelude.text(), helper);
+    CHECK(run(device, source, {"test", {.groups = kGroups}}, {zeros(DType::u32, kGroups)})[0].values ==
+          filled(DType::u32, kGroups, std::identity()).values);
   });
 }
 
