@@ -143,6 +143,10 @@ bool Expr::uses(const Variable& variable) const {
   return std::binary_search(free_variables().begin(), free_variables().end(), variable);
 }
 
+bool Expr::uses_any(std::span<const Variable> variables) const {
+  return std::ranges::any_of(variables, [&](const Variable& each) { return uses(each); });
+}
+
 bool Expr::operator==(const Expr& other) const {
   if (node_ == other.node_) return true;
   if (hash() != other.hash()) return false;

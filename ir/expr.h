@@ -30,6 +30,7 @@ class Expr {
   const Kind* as() const;
   const std::vector<Variable>& free_variables() const;  ///< Sorted.
   bool uses(const Variable& variable) const;
+  bool uses_any(std::span<const Variable> variables) const;
 
   std::size_t hash() const;
   bool operator==(const Expr& other) const;

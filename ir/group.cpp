@@ -1,6 +1,7 @@
 #include "ir/group.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace kiln::ir {
 
@@ -8,6 +9,19 @@ double points_of(std::span<const Variable> variables) {
   double points = 1;
   for (const Variable& variable : variables) points *= static_cast<double>(variable.extent());
   return points;
+}
+
+Store add_stored_tensor(Program& program, std::string name, const std::vector<Variable>& indices, const Expr& value) {
+  program.tensors.push_back({.name = std::move(name), .type = SizedType::dense(value.type(), sizes_of(indices))});
+  return {static_cast<TensorId>(program.tensors.size() - 1), {indices.begin(), indices.end()}, value};
+}
+
+Expr read_of(const Store& store) { return access(store.tensor, store.value.type(), store.subscripts); }
+
+Group replaced(Group group, const Expr& node, const Expr& replacement) {
+  for (Store& store : group.stores)
+    store.value = rewrite(store.value, [&](const Expr& each) { return each == node ? replacement : each; });
+  return group;
 }
 
 std::vector<Expr> values_of(const Group& group) {

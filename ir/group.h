@@ -53,6 +53,15 @@ struct FusedProgram {
   std::vector<Group> groups;
 };
 
+/// Appends a row-major intermediate to the program, and gives the store that fills it: `name[indices] = value`.
+Store add_stored_tensor(Program& program, std::string name, const std::vector<Variable>& indices, const Expr& value);
+
+/// A read of what the store writes, at the same subscripts.
+Expr read_of(const Store& store);
+
+/// The group with `replacement` in the place of `node`, in all of its own stores.
+Group replaced(Group group, const Expr& node, const Expr& replacement);
+
 std::vector<Expr> values_of(const Group& group);
 
 /// With those of its totals.

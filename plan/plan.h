@@ -72,6 +72,9 @@ struct Plan {
   std::string source;  ///< OpenCL C.
   std::string code;    ///< PTX or the host's machine code; empty for OpenCL, whose driver compiles `source`.
   std::string binary;  ///< What one driver made of that for one device, to load it faster. May be empty.
+
+  /// With any run-time sizes at their typical values.
+  std::int64_t typical_workspace_bytes() const { return sizing.in_workspace(workspace_bytes, sizing.typical()); }
 };
 
 }  // namespace kiln

@@ -154,10 +154,7 @@ const std::vector<TensorInfo>& Kernel::inputs() const { return loaded_->plan->in
 const std::vector<TensorInfo>& Kernel::outputs() const { return loaded_->plan->outputs; }
 const std::string& Kernel::source() const { return loaded_->plan->source; }
 
-std::int64_t Kernel::workspace_bytes() const {
-  const Plan& plan = *loaded_->plan;
-  return plan.sizing.in_workspace(plan.workspace_bytes, plan.sizing.typical());
-}
+std::int64_t Kernel::workspace_bytes() const { return loaded_->plan->typical_workspace_bytes(); }
 
 std::vector<RunTimeSize> Kernel::sizes() const {
   std::vector<RunTimeSize> sizes;

@@ -86,9 +86,7 @@ bool Anchor::is_along_rows(const Touch& touch) const {
 }
 
 int Anchor::shared_values() const {
-  const auto is_of_point = [&](const Expr& node) {
-    return std::ranges::any_of(reduced, [&](const Variable& variable) { return node.uses(variable); });
-  };
+  const auto is_of_point = [&](const Expr& node) { return node.uses_any(reduced); };
   std::vector<Expr> terms;
   for (const Stage& stage : stages) std::ranges::transform(stage.reductions, back_inserter(terms), &ir::Reduce::term);
   const std::vector<Expr> nodes = ir::post_order(terms, is_of_point);

@@ -43,13 +43,7 @@ std::vector<Variable> domain_in_store_order(const Problem& problem) {
 }
 
 Expr read_back(const ir::Store& store, const ir::Substitution& at = {}) {
-  return ir::substitute(ir::access(store.tensor, store.value.type(), store.subscripts), at);
-}
-
-ir::Group replaced(ir::Group group, const Expr& node, const Expr& replacement) {
-  for (ir::Store& store : group.stores)
-    store.value = ir::rewrite(store.value, [&](const Expr& each) { return each == node ? replacement : each; });
-  return group;
+  return ir::substitute(read_of(store), at);
 }
 
 /// A reduction over the terms up to a place that one other index decides, counted from one end.
@@ -115,16 +109,11 @@ void Bricks::flatten() {
   if (find_anchor(flat.problem()) || !find_anchor(problem())) *this = std::move(flat);
 }
 
-ir::Store Bricks::add_tensor(std::string name, const std::vector<Variable>& indices, const Expr& value) {
-  program_.tensors.push_back({.name = std::move(name), .type = ir::SizedType::dense(value.type(), sizes_of(indices))});
-  return {static_cast<ir::TensorId>(program_.tensors.size() - 1), {indices.begin(), indices.end()}, value};
-}
-
 Expr Bricks::store_part(const Expr& part, std::vector<Variable> domain, std::vector<ir::Store>& stores) {
   std::vector<Variable> bricks;
   for (const Cut& cut : cuts_) bricks.emplace_back(cut.number().name(), cut.count());
   domain.insert(domain.begin(), bricks.begin(), bricks.end());
-  ir::Store& store = stores.emplace_back(add_tensor("brick_sums", domain, part));
+  ir::Store& store = stores.emplace_back(add_stored_tensor(program_, "brick_sums", domain, part));
   Expr total = ir::reduce(ir::Reducer::sum, bricks, ir::boolean(true), read_back(store));
   for (std::size_t i = 0; i < cuts_.size(); ++i) store.subscripts[i] = Index::uniform(cuts_[i].number(), 0);
   return total;
@@ -149,15 +138,16 @@ bool Bricks::split_scan(const Expr& node) {
   std::vector<Variable> domain = domain_in_store_order(problem());
   Variable& along = *std::ranges::find(domain, running->along);
   along = place;
-  ir::Store local = add_tensor("brick_scans", domain,
-                               ir::reduce(whole.reducer, {term}, so_far, ir::substitute(whole.term, in_brick)));
+  ir::Store local = add_stored_tensor(program_, "brick_scans", domain,
+                                      ir::reduce(whole.reducer, {term}, so_far, ir::substitute(whole.term, in_brick)));
 
   const Variable brick(cut.number().name(), cut.count());
   const Variable earlier = brick.fresh();
   along = brick;
-  const ir::Store before = add_tensor("before_brick", domain,
-                                      ir::reduce(whole.reducer, {earlier}, ir::test(Condition::less(earlier, brick)),
-                                                 read_back(local, {{place, earlier * length + (length - 1)}})));
+  const ir::Store before =
+      add_stored_tensor(program_, "before_brick", domain,
+                        ir::reduce(whole.reducer, {earlier}, ir::test(Condition::less(earlier, brick)),
+                                   read_back(local, {{place, earlier * length + (length - 1)}})));
   sequels_.push_back({{domain, {before}}, {"map"}});
 
   const bool may_pass_end = (index.size() - 1 - greatest(running->last)).range().low < 0;

@@ -41,8 +41,6 @@ class Bricks {
   bool split_totals(const ir::Totals& totals, const ir::Substitution& in_brick);
   /// Makes each brick store its own part of a sum over `domain`, and gives the sum of those parts.
   ir::Expr store_part(const ir::Expr& part, std::vector<ir::Variable> domain, std::vector<ir::Store>& stores);
-  /// Adds a dense tensor over some variables, and gives a store of `value` to it.
-  ir::Store add_tensor(std::string name, const std::vector<ir::Variable>& indices, const ir::Expr& value);
 
   ir::Program program_;
   std::size_t first_added_;  ///< Of its tensors.

@@ -42,12 +42,7 @@ class Hoister {
   }
 
   ir::Expr stored(const ir::Expr& value) {
-    const auto tensor = static_cast<ir::TensorId>(program_.tensors.size());
-    const std::vector<ir::Index> subscripts(hoisted_.domain.begin(), hoisted_.domain.end());
-    program_.tensors.push_back(
-        {.name = "of_row", .type = ir::SizedType::dense(value.type(), ir::sizes_of(hoisted_.domain))});
-    hoisted_.stores.push_back({tensor, subscripts, value});
-    return ir::access(tensor, value.type(), subscripts);
+    return read_of(hoisted_.stores.emplace_back(add_stored_tensor(program_, "of_row", hoisted_.domain, value)));
   }
 
   ir::Program& program_;

@@ -35,10 +35,9 @@ ir::Group add_copy(ir::Program& program, ir::TensorId original, int fastest) {
   ir::Group copy;
   for (const int64_t extent : type.shape) copy.domain.emplace_back("i", extent);
   const std::vector<ir::Index> subscripts(copy.domain.begin(), copy.domain.end());
-  copy.stores = {
-      {static_cast<ir::TensorId>(program.tensors.size()), subscripts, ir::access(original, type.dtype, subscripts)}};
-  program.tensors.push_back({.name = "repacked_" + program.tensors[original].name,
-                             .type = ir::SizedType(TensorType::dense(type.dtype, type.shape, order))});
+  copy.stores = {add_stored_tensor(program, "repacked_" + program.tensors[original].name, copy.domain,
+                                   ir::access(original, type.dtype, subscripts))};
+  program.tensors.back().type = ir::SizedType(TensorType::dense(type.dtype, type.shape, order));
   return copy;
 }
 

@@ -117,9 +117,7 @@ void Share::read_from(std::span<const Turned> inputs) {
 
 void Share::compute_invariants(std::span<const ir::Expr> roots) {
   if (emitter_.target().is_simt()) return;
-  const auto varies = [&](const ir::Expr& node) {
-    return std::ranges::any_of(anchor_.reduced, [&](const ir::Variable& variable) { return node.uses(variable); });
-  };
+  const auto varies = [&](const ir::Expr& node) { return node.uses_any(anchor_.reduced); };
   const auto enter = [&](const ir::Expr& node) { return varies(node) && node.as<ir::Apply>(); };
   for (const ir::Expr& node : ir::post_order(roots, enter)) {
     if (!varies(node)) rows_.evaluate(node);

@@ -35,21 +35,16 @@ Subtotals::Subtotals(const Problem& problem, const Anchor& anchor, const Arrange
   const ir::Variable part("part", parts);
   std::vector<ir::Variable> indices = merging_.domain;
   indices.insert(indices.begin(), part);
-  const std::vector<Index> subscripts(indices.begin(), indices.end());
   for (const ir::Totals::Sum& sum : problem.group.totals->sums) {
-    const auto id = static_cast<ir::TensorId>(program_.tensors.size());
-    const DType type = sum.node.type();
-    program_.tensors.push_back({.name = "subtotals", .type = ir::SizedType::dense(type, ir::sizes_of(indices))});
-    memory.add_tensor(id, program_.tensors[id].type);
+    const ir::Store store = add_stored_tensor(program_, "subtotals", indices, sum.node);
+    memory.add_tensor(store.tensor, program_.tensors[store.tensor].type);
     buffers_.push_back({.name = "subtotals",
-                        .element = type,
+                        .element = sum.node.type(),
                         .elements = parts * results,
-                        .argument = memory.locate(id),
+                        .argument = memory.locate(store.tensor),
                         .written = true});
-    const ir::Expr total =
-        ir::reduce(sum.node.as<ir::Reduce>()->reducer, {part}, ir::boolean(true), ir::access(id, type, subscripts));
-    for (ir::Store& store : merging_.stores)
-      store.value = ir::rewrite(store.value, [&](const ir::Expr& node) { return node == sum.node ? total : node; });
+    const ir::Expr total = ir::reduce(sum.node.as<ir::Reduce>()->reducer, {part}, ir::boolean(true), read_of(store));
+    merging_ = replaced(std::move(merging_), sum.node, total);
   }
 }
 

@@ -85,9 +85,8 @@ Explanation explain(const Spec& given, const Device& device) {
   const auto [spec, origin] = compiler::apply_lock(given, device.driver().target(), device.info().name);
   const compiler::Compilation compilation = compiler::run_pipeline(spec, device.driver().target(), Stage::kernel);
   const Plan& plan = compilation.plan;
-  Explanation result{.op = plan.name,
-                     .tensors = {plan.inputs, plan.outputs},
-                     .workspace_bytes = plan.sizing.in_workspace(plan.workspace_bytes, plan.sizing.typical())};
+  Explanation result{
+      .op = plan.name, .tensors = {plan.inputs, plan.outputs}, .workspace_bytes = plan.typical_workspace_bytes()};
   for (const auto* tensors : {&plan.inputs, &plan.outputs}) {
     for (const TensorInfo& tensor : *tensors) result.bytes += bytes_of(tensor.type);
   }

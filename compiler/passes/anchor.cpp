@@ -17,7 +17,7 @@ std::optional<Anchor> own_anchor(TensorId id, const Tensor& tensor) {
   const auto* node = definition.value.as<Reduce>();
   if (node == nullptr || count > 1) return Anchor{.source = id, .solitary = true};
   std::vector<Expr> operands = reads_of(tensor);
-  std::erase_if(operands, [&](const Expr& read) { return !uses_any(read, node->variables); });
+  std::erase_if(operands, [&](const Expr& read) { return !read.uses_any(node->variables); });
   const auto spans_result = [&](const Expr& read) { return uses_all(read, definition.indices); };
   const bool is_contraction = operands.size() > 1 && std::ranges::none_of(operands, spans_result);
   return Anchor{.source = id, .extents = sorted_extents(node->variables), .solitary = is_contraction};

@@ -39,10 +39,6 @@ bool uses_all(const Expr& expr, std::span<const Variable> variables) {
   return std::ranges::all_of(variables, [&](const Variable& each) { return each.extent() == 1 || expr.uses(each); });
 }
 
-bool uses_any(const Expr& expr, std::span<const Variable> variables) {
-  return std::ranges::any_of(variables, [&](const Variable& each) { return expr.uses(each); });
-}
-
 std::vector<Variable> variables_of(const std::vector<Index>& subscripts) {
   return access(0, DType::f32, subscripts).free_variables();
 }

@@ -34,7 +34,6 @@ ir::Expr instantiate(const ir::Definition& definition, std::span<const ir::Index
 
 /// Whether `expr` uses each of the variables that has more than one value.
 bool uses_all(const ir::Expr& expr, std::span<const ir::Variable> variables);
-bool uses_any(const ir::Expr& expr, std::span<const ir::Variable> variables);
 
 std::vector<ir::Variable> variables_of(const std::vector<ir::Index>& subscripts);
 

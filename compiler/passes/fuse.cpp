@@ -92,7 +92,7 @@ class Grouper {
     const Tensor& source = program_.tensors[anchors_[id]->source];
     const auto* reduction = source.definition->value.as<Reduce>();
     return reduction != nullptr && std::ranges::any_of(reads_of(source), [&](const Expr& read) {
-             return anchors_[source_of(read)] && uses_any(read, reduction->variables);
+             return anchors_[source_of(read)] && read.uses_any(reduction->variables);
            });
   }
 

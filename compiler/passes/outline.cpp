@@ -74,7 +74,7 @@ class Outliner {
     std::vector<Variable> from_data;
     for (const Expr& node : find_all<Bind>({&value, 1})) from_data.push_back(node.as<Bind>()->variable);
     const auto can_leave = [&](const Expr& reduction) {
-      return !uses_any(reduction, from_data) && points_of(reduction.free_variables()) <= kMaxOutlinedElements;
+      return !reduction.uses_any(from_data) && points_of(reduction.free_variables()) <= kMaxOutlinedElements;
     };
     std::unordered_map<Expr, Expr> done;
     for (const Expr& node : nodes) {

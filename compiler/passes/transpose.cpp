@@ -27,7 +27,7 @@ class Transposer {
     }
     // Only leading guards can go outside the sum: a later one may be in range only under those before it.
     const std::vector<Expr> guards = ir::conjuncts(ir::conjunction(adjoint_.guards));
-    const auto inner = std::ranges::find_if(guards, [&](const Expr& guard) { return uses_any(guard, variables_); });
+    const auto inner = std::ranges::find_if(guards, [&](const Expr& guard) { return guard.uses_any(variables_); });
     return {{guards.begin(), inner},
             ir::reduce(ir::Reducer::sum, variables_, ir::conjunction({inner, guards.end()}), adjoint_.value)};
   }
