@@ -1,6 +1,7 @@
 #include "codegen/compile.h"
 
 #include <llvm-c/Target.h>
+#include <llvm/ADT/StringExtras.h>
 #include <llvm/IR/DiagnosticInfo.h>
 #include <llvm/IR/DiagnosticPrinter.h>
 #include <llvm/IR/LegacyPassManager.h>
@@ -118,6 +119,23 @@ llvm::ModulePassManager pipeline() {
   return passes;
 }
 
+/// Spells each negation of an integer as a complement plus 1. NVIDIA's assembler for sm_90 and later fuses two `min`s
+/// or `max`es into one instruction, and then drops the `neg` of its middle operand.
+std::string without_negations(llvm::StringRef ptx) {
+  std::string result;
+  for (const llvm::StringRef line : llvm::split(ptx.rtrim(), '\n')) {
+    llvm::StringRef rest = line.ltrim();
+    if (rest.consume_front("neg.s")) {
+      const auto [bits, operands] = llvm::getToken(rest);
+      result += fmt::format("\tnot.b{0}{1}\n\tadd.s{0} \t{2}, {2}, 1;\n", bits.str(), operands.str(),
+                            operands.ltrim().split(',').first.str());
+    } else {
+      result.append(line) += '\n';
+    }
+  }
+  return result;
+}
+
 /// One file on its way through LLVM. It shares nothing with any other.
 class Compilation {
  public:
@@ -175,8 +193,9 @@ class Compilation {
 
 std::string compile(const std::string& source, const Target& target) {
   if (target.backend == Backend::opencl) return {};
-  return Compilation(source, target)
-      .emit(target.backend == Backend::ptx ? llvm::CodeGenFileType::AssemblyFile : llvm::CodeGenFileType::ObjectFile);
+  Compilation compilation(source, target);
+  if (target.backend == Backend::host) return compilation.emit(llvm::CodeGenFileType::ObjectFile);
+  return without_negations(compilation.emit(llvm::CodeGenFileType::AssemblyFile));
 }
 
 std::string llvm_ir(const std::string& source, const Target& target) {

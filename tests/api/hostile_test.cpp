@@ -67,6 +67,14 @@ TEST_CASE("a view that is offset, reversed or broadcast still gets vector code")
   }
 }
 
+TEST_CASE("PTX negates no integer, since NVIDIA's assembler can drop that before a min or max") {
+  const Spec spec =
+      with_x("def least(x: T[N, 3]) -> (y: T[N]) { y[i] = min(-x[i, 0], -x[i, 1], -x[i, 2]) }", "i32[1000, 3]");
+  const std::string ptx = emit(spec, kPtx, Stage::ptx);
+  CHECK(ptx.find("min.s32") != std::string::npos);
+  CHECK(ptx.find("neg.s") == std::string::npos);
+}
+
 TEST_CASE("a tensor may have more than 2^31 elements") {
   constexpr std::int64_t kRows = 65539;
   constexpr std::int64_t kColumns = 32771;

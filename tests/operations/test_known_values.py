@@ -93,6 +93,13 @@ def test_the_first_nan_wins_argmax_and_argmin(device):
     assert_array_equal(places(x, device=device), [[999, 0, 3000, 1717], [0, 0, 3000, 1717]])
 
 
+@pytest.mark.parametrize("dtype", [np.int16, np.int32])
+def test_the_least_of_negated_integers(dtype, device):
+    least = kiln.define("def least(x: T[N, 3]) -> (y: T[N]) { y[i] = min(-x[i, 0], -x[i, 1], -x[i, 2]) }")
+    x = np.random.default_rng(0).integers(-99, 99, (1000, 3), dtype)
+    assert_array_equal(least(x, device=device), -x.max(1))
+
+
 @pytest.mark.parametrize(("dtype", "step"), [(np.float32, 0.25), (np.float64, 0.1), (np.int32, 3)])
 def test_a_long_list_is_looked_up_like_a_tensor(dtype, step, device):
     look = kiln.define("""
