@@ -24,6 +24,7 @@ constexpr int kFunctionRegisters = 4;
 constexpr int kFunctionMaxDynamicSharedBytes = 8;
 constexpr int kJitErrorLog = 5;
 constexpr int kJitErrorLogSize = 6;
+constexpr int kJitThreads = 34;  ///< Since CUDA 13.
 constexpr int kLaunchCooperative = 2;
 constexpr int kLaunchClusterSize = 4;
 constexpr int kStreamNonBlocking = 1;

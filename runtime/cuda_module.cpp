@@ -12,12 +12,16 @@ namespace {
 
 /// The driver compiles PTX, and caches the machine code by itself. It gives that code out only through its linker,
 /// whose relocatable code takes more registers and ignores `setmaxnreg`; so a plan for CUDA has no binary.
-void* load_ptx(const std::string& ptx) {
+void* load_ptx(const Plan& plan) {
   std::array<char, 4096> log{};
-  std::array options = {kJitErrorLog, kJitErrorLogSize};
-  std::array<void*, 2> values = {log.data(), reinterpret_cast<void*>(log.size() - 1)};
+  std::array options = {kJitErrorLog, kJitErrorLogSize, kJitThreads};
+  std::array<void*, 3> values = {log.data(), reinterpret_cast<void*>(log.size() - 1),
+                                 reinterpret_cast<void*>(plan.steps.size())};
+  const bool compiles_kernels_at_once =
+      plan.steps.size() > 1 && get("give its version", api().DriverGetVersion) >= 13000;
+  const unsigned count = options.size() - (compiles_kernels_at_once ? 0 : 1);
   void* module = nullptr;
-  const Status status = api().ModuleLoadDataEx(&module, ptx.c_str(), options.size(), options.data(), values.data());
+  const Status status = api().ModuleLoadDataEx(&module, plan.code.c_str(), count, options.data(), values.data());
   if (status != 0) fail(status, fmt::format("load the generated code\n{}\n", log.data()));
   return module;
 }
@@ -28,7 +32,7 @@ thread_local void* Module::timed_stream = nullptr;
 
 Module::Module(const Plan& plan, void* context, int processors) : plan_(plan), context_(context) {
   const BesideCapture scope(context);
-  module_ = {load_ptx(plan.code), Release{context, api().ModuleUnload}};
+  module_ = {load_ptx(plan), Release{context, api().ModuleUnload}};
   for (const Step& step : plan.steps) {
     const auto* launch = std::get_if<Launch>(&step);
     functions_.push_back(launch != nullptr ? prepare(*launch, processors) : Function{});

@@ -47,6 +47,9 @@ TEST_CASE("the CUDA constants and structs are as in cuda.h") {
   CHECK(kFunctionMaxDynamicSharedBytes == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
   CHECK(kJitErrorLog == CU_JIT_ERROR_LOG_BUFFER);
   CHECK(kJitErrorLogSize == CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES);
+#if CUDA_VERSION >= 13000
+  CHECK(kJitThreads == CU_JIT_SPLIT_COMPILE);
+#endif
   CHECK(kLaunchCooperative == CU_LAUNCH_ATTRIBUTE_COOPERATIVE);
   CHECK(kStreamNonBlocking == CU_STREAM_NON_BLOCKING);
   CHECK(kCaptureRelaxed == CU_STREAM_CAPTURE_MODE_RELAXED);
