@@ -1,5 +1,6 @@
 // What kiln costs its host: the time of compiling, of a cache hit and of a launch, and memory over a long run.
-//   kiln_embedding_bench [DEVICE [COMPILATIONS]]
+//   kiln_embedding_bench [DEVICE [COMPILATIONS [KERNELS]]]
+// The long run has that many compilations. They give only KERNELS different kernels, if a slow driver is to see fewer.
 
 #include <dlfcn.h>
 #include <fmt/core.h>
@@ -8,6 +9,7 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <climits>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -21,11 +23,13 @@ using namespace kiln;
 
 const TensorType kSmall = TensorType::dense(DType::f32, {1024});
 
-/// A kernel that no driver has in a cache of its own.
-Spec novel_spec() {
-  static std::atomic count = std::chrono::system_clock::now().time_since_epoch().count() / 1000 % 8'000'000;
-  return {.source = "def axpb(x: T[N]; b) -> (y: T[N]) { y[i] = 2 * x[i] + b }",
-          .params = {{"b", ++count}},
+/// A spec that kiln has never seen. No driver has seen its kernel either, until there have been `kernels` of them.
+Spec novel_spec(int kernels = INT_MAX) {
+  static const auto first = std::chrono::system_clock::now().time_since_epoch().count() / 1000 % 8'000'000;
+  static std::atomic<int> count = 0;
+  const int number = ++count;
+  return {.source = fmt::format("def axpb(x: T[N]; b) -> (y: T[N]) {{ y[i] = 2 * x[i] + b }}  # {}", number),
+          .params = {{"b", first + number % kernels}},
           .tensors = {{"x", TensorSpec::of(kSmall)}}};
 }
 
@@ -115,7 +119,7 @@ void measure(const Device& device, const std::filesystem::path& folder) {
 }
 
 /// Every core compiles new kernels and launches each 100 times, as a server's threads would.
-void watch_memory(const Device& device, int compilations) {
+void watch_memory(const Device& device, int compilations, int kernels) {
   constexpr int kReports = 10;
   constexpr int kLaunches = 100;
   std::atomic<int> begun = 0;
@@ -124,7 +128,7 @@ void watch_memory(const Device& device, int compilations) {
     const Buffer input(device, kSmall.storage_bytes());
     const Buffer output(device, kSmall.storage_bytes());
     for (int count = ++begun; count <= compilations; count = ++begun) {
-      const Op op(novel_spec());
+      const Op op(novel_spec(kernels));
       for (int launch = 0; launch < kLaunches; ++launch) op(stream, {input.view(kSmall)}, {output.view(kSmall)});
       stream.synchronize();
       if (count % std::max(compilations / kReports, 1) != 0) continue;
@@ -145,7 +149,7 @@ int main(int argc, char** argv) try {
   const Device device = argc > 1 ? Device::open(argv[1]) : Device::best();
   fmt::print("{}: {}\n", device.info().id, device.info().name);
   measure(device, folder);
-  if (argc > 2) watch_memory(device, std::atoi(argv[2]));
+  if (argc > 2) watch_memory(device, std::atoi(argv[2]), argc > 3 ? std::max(std::atoi(argv[3]), 1) : INT_MAX);
   std::filesystem::remove_all(folder);
 } catch (const std::exception& error) {
   fmt::print(stderr, "{}\n", error.what());

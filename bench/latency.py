@@ -41,15 +41,20 @@ def report_numpy() -> None:
 
 def report_cuda_peers(x: torch.Tensor, y: torch.Tensor) -> None:
     cupy = import_module("cupy")
+    nvrtc = import_module("cupy_backends.cuda.libs.nvrtc")  # The bare library, without CuPy's headers and caches.
     kernel = import_module("triton_kernel").axpb
     report("Triton, a call", lambda: kernel[(1,)](x, y))
 
     def compile_by_nvrtc() -> None:
         body = f"int i = threadIdx.x; y[i] = 2 * x[i] + {next(NOVEL)};"
         source = f'extern "C" __global__ void axpb(const float* x, float* y) {{ {body} }}'
-        cupy.RawKernel(source, "axpb")((1,), (SIZE,), (x.data_ptr(), y.data_ptr()))
+        program = nvrtc.createProgram(source, "axpb.cu", (), ())
+        nvrtc.compileProgram(program, ("-arch=sm_{}{}".format(*torch.cuda.get_device_capability()),))
+        module = cupy.cuda.Module()
+        module.load(nvrtc.getCUBIN(program))
+        module.get_function("axpb")((1,), (SIZE,), (x.data_ptr(), y.data_ptr()))
 
-    report("NVRTC through CuPy, compile and call", compile_by_nvrtc, batch=1, rounds=11)
+    report("NVRTC, compile and call", compile_by_nvrtc, batch=1, rounds=11)
 
 
 def main() -> None:

@@ -30,13 +30,10 @@ nb::object call(Library& library, const Op& op, const nb::tuple& inputs, nb::obj
     if (!view) return nb::none();
     views.push_back(*view);
   }
-  if (out.is_none()) {
-    out = library.empty(inputs[0], op.infer_outputs(views).front().type);
-  } else if (!library.overwrite(out)) {
-    return nb::none();
-  }
+  const bool is_new = out.is_none();
+  if (is_new) out = library.empty(inputs[0], op.infer_outputs(views).front().type);
   const std::optional<TensorView> written = library.view_of(out);
-  if (!written) return nb::none();
+  if (!written || !(is_new || library.overwrite(out))) return nb::none();
   const Stream stream = library.stream_of(views.front());
   {
     const nb::gil_scoped_release released;
@@ -146,7 +143,6 @@ class TorchCall {
   }
 
   bool overwrite(nb::handle tensor) const {
-    if (!is_plain(tensor)) return false;
     increment_version_(nb::make_tuple(tensor));
     return true;
   }
