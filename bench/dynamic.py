@@ -63,7 +63,7 @@ def slowdown(dynamic: kiln.Kernel, case: Case, size: int) -> float:
 
     rounds = [(seconds(dynamic), seconds(static)) for _ in range(1 if DEVICE == "cuda" else ROUNDS)]
     ours, theirs = map(min, zip(*rounds, strict=True))
-    return ours / theirs
+    return float(ours / theirs)
 
 
 def main() -> None:

@@ -19,6 +19,7 @@ from problems import Spec, for_cpu, spec_of
 
 Result = TypeVar("Result")
 
+CLOSE = 1.02
 PACE_SHAPE = [16, 1024, 1024]
 PACE_SPACES = {
     "cpu": {"vector_width": [2, 4, 8, 16], "items": [1, 2, 4, 8, 16], "prefetch": [24, 48], "stores": [1, 2]},
@@ -38,30 +39,38 @@ VARIED = [
 ]
 
 
+def loss(spec: Spec, device: str, short: kiln.Trial, long: kiln.Tuning) -> float:
+    """The time of the short search's winner, as a multiple of the long one's.
+
+    The long search's own times favour its winner. Unless they are close even so, the two are timed again in turns.
+    """
+    assert long.best and long.best.microseconds
+    for trial in long.trials:
+        if trial.schedule == short.schedule and trial.microseconds:
+            ratio = trial.microseconds / long.best.microseconds
+            if ratio <= CLOSE:
+                return ratio
+    kernels = [kiln.compile(spec, device, trial.schedule) for trial in (short, long.best)]
+    quick, patient = np.min([[kernel.time() for kernel in kernels] for _ in range(3)], axis=0)
+    return float(quick / patient)
+
+
 def compare_budgets(names: list[str], specs: list[Spec], device: str, budget: float) -> None:
-    """Where the two winners differ, they are timed again in turns, so that neither search judges itself."""
-
-    def search(seconds: float) -> list[kiln.Tuning]:
-        tunings = kiln.tune(specs, device, lock="", budget_seconds=seconds)
-        for name, tuning in zip(names, tunings, strict=True):
+    """Each long search follows the short one, and so gets the kernels of that one without compiling them."""
+    budgets = (budget, 10 * budget)
+    both = [spec | {"tune": {"budget_seconds": seconds}} for spec in specs for seconds in budgets]
+    tunings = kiln.tune(both, device, lock="")
+    for name, spec, short, long in zip(names, specs, tunings[::2], tunings[1::2], strict=True):
+        for seconds, tuning in zip(budgets, (short, long), strict=True):
             print(f"{name:22} within {seconds:g} s: {tuning.summary}", flush=True)
-        return tunings
-
-    for name, spec, short, long in zip(names, specs, search(budget), search(10 * budget), strict=True):
-        if not (short.best and long.best):
-            continue
-        if short.best.schedule == long.best.schedule:
-            print(f"{name:22} the same schedule", flush=True)
-            continue
-        kernels = [kiln.compile(spec, device, trial.schedule) for trial in (short.best, long.best)]
-        rounds = [[kernel.time() for kernel in kernels] for _ in range(2)]
-        quick, patient = 1e6 * np.min(rounds, axis=0)
-        print(f"{name:22} short {quick:.1f} us, long {patient:.1f} us: {quick / patient:.3f}", flush=True)
+        if short.best and long.best:
+            print(f"{name:22} short / long: {loss(spec, device, short.best, long):.3f}", flush=True)
 
 
 def kernel_tuner_seconds(sources: list[str]) -> float:
     """Its search of kernels that map one f32 tensor to another. It is handed their text, and checks no result."""
     import kernel_tuner
+    import pyopencl
 
     def found(pattern: str, source: str) -> str:
         return str(re.findall(pattern, source)[0])
@@ -69,6 +78,9 @@ def kernel_tuner_seconds(sources: list[str]) -> float:
     groups = [int(found(r"(\d+) work-groups of", source)) for source in sources]
     threads = [int(found(r"work-groups of (\d+) threads", source)) for source in sources]
     x = np.random.default_rng(0).standard_normal(PACE_SHAPE, np.float32)
+    has_gpu = [
+        any(each.type & pyopencl.device_type.GPU for each in one.get_devices()) for one in pyopencl.get_platforms()
+    ]
     start = time.perf_counter()
     results, _ = kernel_tuner.tune_kernel(
         found(r"void (kiln_\w+)\(", sources[0]),
@@ -78,6 +90,7 @@ def kernel_tuner_seconds(sources: list[str]) -> float:
         {"candidate": list(range(len(sources))), "block_size_x": sorted(set(threads))},
         restrictions=f"block_size_x == {threads}[candidate]",
         lang="OpenCL",
+        platform=int(np.argmax(has_gpu)),
         quiet=True,
     )
     if sum(isinstance(result.get("time"), float) for result in results) != len(sources):
@@ -119,7 +132,7 @@ def compare_pace(function: str, device: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=["budgets", "pace"])
-    parser.add_argument("device", help='for "pace", the first OpenCL device: opencl')
+    parser.add_argument("device", help='for "pace" it must be opencl, which is the first GPU if there is one')
     parser.add_argument("--budget", type=float, default=10, help="of the short search, in seconds")
     parser.add_argument("--cases", nargs="+", default=VARIED)
     parser.add_argument("--function", default="gelu", help='the activation that "pace" tunes')
