@@ -1,10 +1,13 @@
 #include "runtime/c_api.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <new>
 
+#include "kiln/measure.hpp"
 #include "kiln/op.hpp"
+#include "kiln/tune.hpp"
 
 using namespace kiln;
 using namespace kiln::c;
@@ -16,6 +19,12 @@ namespace {
 static_assert(KILN_STAGE_LAUNCH == static_cast<int>(Stage::launch));
 
 Spec spec_of(const char* json) { return Spec::parse(non_null(json, "the spec")); }
+
+std::vector<Spec> specs_of(const char* const* specs, std::size_t count) {
+  std::vector<Spec> parsed;
+  for (std::size_t i = 0; i < count; ++i) parsed.push_back(spec_of(non_null(specs, "the list of specs")[i]));
+  return parsed;
+}
 
 TargetName target_of(const char* backend, const char* architecture) {
   return {non_null(backend, "the target"), architecture != nullptr ? architecture : ""};
@@ -38,10 +47,8 @@ kiln_status kiln_compile(const char* spec, const kiln_device* device, kiln_kerne
 
 kiln_status kiln_compile_all(const char* const* specs, size_t count, const kiln_device* device, kiln_kernel** results) {
   return guarded([&] {
-    std::vector<Spec> parsed;
-    for (std::size_t i = 0; i < count; ++i) parsed.push_back(spec_of(non_null(specs, "the list of specs")[i]));
     std::vector<std::unique_ptr<kiln_kernel>> kernels;
-    for (const Kernel& kernel : compile_all(parsed, device_of(device)))
+    for (const Kernel& kernel : compile_all(specs_of(specs, count), device_of(device)))
       kernels.push_back(std::make_unique<kiln_kernel>(kernel));
     for (std::size_t i = 0; i < count; ++i) {
       kiln_kernel*& place = non_null(results, "the list of results")[i];
@@ -52,6 +59,24 @@ kiln_status kiln_compile_all(const char* const* specs, size_t count, const kiln_
 
 kiln_status kiln_clear_cache() {
   return guarded([] { clear_cache(); });
+}
+
+kiln_status kiln_check(const char* spec, const kiln_device* device, int* passed) {
+  return produce(passed,
+                 [&] { return std::ranges::all_of(check(spec_of(spec), device_of(device)), &Accuracy::passed); });
+}
+
+kiln_status kiln_kernel_time(const kiln_kernel* kernel, double* seconds) {
+  return produce(seconds, [&] { return time_call(*non_null(kernel, "the kernel")); });
+}
+
+kiln_status kiln_tune(const char* const* specs, size_t count, const kiln_device* device, const char* lock,
+                      double budget_seconds, char** result) {
+  return produce(result, [&] {
+    TuneOptions options{.lock = non_null(lock, "the lock file")};
+    if (budget_seconds != 0) options.budget_seconds = budget_seconds;
+    return duplicate(tuning_results(tune(specs_of(specs, count), device_of(device), options)));
+  });
 }
 
 kiln_status kiln_emit(const char* spec, const char* target, const char* architecture, kiln_stage stage, char** result) {

@@ -135,6 +135,15 @@ kiln_status kiln_compile(const char* spec, const kiln_device* device, kiln_kerne
 kiln_status kiln_compile_all(const char* const* specs, size_t count, const kiln_device* device, kiln_kernel** results);
 kiln_status kiln_clear_cache(void);
 
+/* Whether the kernel agrees with the reference interpreter on random data. */
+kiln_status kiln_check(const char* spec, const kiln_device* device, int* passed);
+/* Of one call on random data, with cold caches on a GPU. */
+kiln_status kiln_kernel_time(const kiln_kernel* kernel, double* seconds);
+/* Searches each spec's schedules for `budget_seconds`, or if that is 0 for the spec's own budget, and adds the best to
+   the lock file, which may be "" for none. The result is every measurement in the T4 format; release it with `free`. */
+kiln_status kiln_tune(const char* const* specs, size_t count, const kiln_device* device, const char* lock,
+                      double budget_seconds, char** result);
+
 /* clang-format off */
 typedef enum kiln_stage {
   KILN_STAGE_TENSOR, KILN_STAGE_GROUPS, KILN_STAGE_KERNEL, KILN_STAGE_OPENCL, KILN_STAGE_LLVM, KILN_STAGE_PTX,

@@ -116,6 +116,21 @@ static void test_ops(const Fixture* fixture) {
   kiln_op_release(op);
 }
 
+static void test_measuring(const Fixture* fixture) {
+  kiln_kernel* kernel = NULL;
+  char* results = NULL;
+  double seconds = 0;
+  int passed = 0;
+  CHECK(kiln_check(kSpec, fixture->device, &passed) == KILN_OK && passed);
+  CHECK_OK(kiln_compile(kSpec, fixture->device, &kernel));
+  CHECK(kiln_kernel_time(kernel, &seconds) == KILN_OK && seconds > 0);
+  kiln_kernel_release(kernel);
+  CHECK_REFUSED(kiln_tune(&kSpec, 1, fixture->device, "", -1, &results), "must be positive");
+  CHECK_OK(kiln_tune(&kSpec, 1, fixture->device, "", 0.1, &results));
+  CHECK(results != NULL && strstr(results, "\"invalidity\": \"correct\"") != NULL);
+  free(results);
+}
+
 static void test_without_device(void) {
   char* text = NULL;
   kiln_device* device = NULL;
@@ -137,6 +152,7 @@ int main(void) {
   test_kernels(&fixture);
   test_run_time_sizes(&fixture);
   test_ops(&fixture);
+  test_measuring(&fixture);
   test_without_device();
   kiln_device_release(fixture.device);
   kiln_stream_release(fixture.stream);
