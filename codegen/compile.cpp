@@ -142,13 +142,14 @@ class Compilation {
   Compilation(const std::string& source, const Target& target) {
     const Machine machine = machine_of(target);
     machine_ = create_target_machine(machine);
-    module_ = parse(standard_library(target.backend), source, machine, context_);
+    module_ = parse(standard_library(target.backend, source), source, machine, context_);
     context_.setDiagnosticHandlerCallBack(log_error, &errors_);
     lower_intrinsics(*module_);
     if (target.backend == Backend::host) keep_halves_widened(*module_);
     set_attributes(*module_, target);
     optimize();
     if (target.backend == Backend::host) interleaver_.interleave(*module_);
+    if (target.backend == Backend::ptx) select_signed_bits(*module_);
     context_.setOptPassGate(interleaver_);
   }
 

@@ -122,4 +122,17 @@ void keep_halves_widened(llvm::Module& module) {
   }
 }
 
+void select_signed_bits(llvm::Module& module) {
+  for (llvm::Function& function : module) {
+    for (llvm::Instruction& instruction : llvm::make_early_inc_range(llvm::instructions(function))) {
+      const auto* conversion = llvm::dyn_cast<llvm::SIToFPInst>(&instruction);
+      if (conversion == nullptr || !conversion->getSrcTy()->isIntOrIntVectorTy(1)) continue;
+      const auto real = [&](double value) { return llvm::ConstantFP::get(instruction.getType(), value); };
+      instruction.replaceAllUsesWith(
+          llvm::IRBuilder<>(&instruction).CreateSelect(instruction.getOperand(0), real(-1), real(0)));
+      instruction.eraseFromParent();
+    }
+  }
+}
+
 }  // namespace kiln::codegen

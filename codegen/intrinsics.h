@@ -13,4 +13,7 @@ void lower_intrinsics(llvm::Module& module);
 /// Hides which reals were `f16`. LLVM would compare and select them as such, which most CPUs do one lane at a time.
 void keep_halves_widened(llvm::Module& module);
 
+/// Makes a selection of each conversion from a signed bit to a real, for which NVPTX in LLVM 19 gives 1 instead of -1.
+void select_signed_bits(llvm::Module& module);
+
 }  // namespace kiln::codegen

@@ -19,8 +19,9 @@ typedef unsigned long ulong;
 #define fabs __builtin_elementwise_abs
 #define floor __builtin_elementwise_floor
 #define fma __builtin_elementwise_fma
-#define max __builtin_elementwise_max
-#define min __builtin_elementwise_min
+// The products drop a `const`, which a swizzle keeps and these would take for another type.
+#define max(a, b) __builtin_elementwise_max((a) * 1, (b) * 1)
+#define min(a, b) __builtin_elementwise_min((a) * 1, (b) * 1)
 #define rint __builtin_elementwise_rint
 #define sqrt __builtin_elementwise_sqrt
 #define trunc __builtin_elementwise_trunc
@@ -49,13 +50,14 @@ void __kiln_masked_store(int lanes, int element_bytes, ...);
 
 }  // namespace
 
-std::string standard_library(Backend backend) {
+std::string standard_library(Backend backend, std::string_view source) {
   std::string text = fmt::format("{}{}", kCommon, backend == Backend::ptx ? kPtx : kHost);
   const auto out = std::back_inserter(text);
   for (const char* type :
        {"char", "uchar", "short", "ushort", "int", "uint", "long", "ulong", "half", "float", "double"}) {
     fmt::format_to(out, "#define as_{0}(x) __builtin_astype((x), {0})\n#define convert_{0}(x) (({0})(x))\n", type);
     for (const int lanes : {2, 4, 8, 16}) {
+      if (source.find(fmt::format("{}{}", type, lanes)) == std::string_view::npos) continue;
       fmt::format_to(out,
                      "typedef {0} {0}{1} __attribute__((ext_vector_type({1})));\n"
                      "#define as_{0}{1}(x) __builtin_astype((x), {0}{1})\n"

@@ -75,6 +75,11 @@ TEST_CASE("PTX negates no integer, since NVIDIA's assembler can drop that before
   CHECK(ptx.find("neg.s") == std::string::npos);
 }
 
+TEST_CASE("PTX keeps the sign of a choice between -1 and 0 that becomes a real") {
+  const Spec spec = with_x("def f(x: T[N]) -> (y: T[N]) { y[i] = if i64(x[i]) + 15 == i then 0 else -1 }", "f32[3]");
+  CHECK(emit(spec, kPtx, Stage::ptx).find("0fBF800000") != std::string::npos);
+}
+
 TEST_CASE("a tensor may have more than 2^31 elements") {
   constexpr std::int64_t kRows = 65539;
   constexpr std::int64_t kColumns = 32771;

@@ -100,6 +100,20 @@ def test_the_least_of_negated_integers(dtype, device):
     assert_array_equal(least(x, device=device), -x.max(1))
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_a_choice_of_minus_one_or_zero_keeps_its_sign_as_a_real(dtype, device):
+    mark = kiln.define("def mark(x: T[N]) -> (y: T[N]) { y[i] = if i64(x[i]) + 15 == i then 0 else -1 }")
+    assert_array_equal(mark(np.array([-15, 3, -13], dtype), device=device), [0, -1, 0])
+
+
+def test_the_least_of_a_vector_and_repeated_lanes(device):
+    least = kiln.define(
+        "def f(x: T[N, N]) -> (y: T[N]) { y[j] = sum(i: min(x[i, j] + 1, x[i, clamp(2 * j + 2, 0, 4)])) }"
+    )
+    x = np.random.default_rng(0).integers(-9, 9, (5, 5), np.int32)
+    assert_array_equal(least(x, device=device), np.minimum(x + 1, x[:, [2, 4, 4, 4, 4]]).sum(0))
+
+
 @pytest.mark.parametrize(("dtype", "step"), [(np.float32, 0.25), (np.float64, 0.1), (np.int32, 3)])
 def test_a_long_list_is_looked_up_like_a_tensor(dtype, step, device):
     look = kiln.define("""
