@@ -109,6 +109,12 @@ struct PoolProperties {
   F(EventRecord, , (void*, void*))                                                                \
   F(EventElapsedTime, , (float*, void*, void*))                                                   \
   F(EventDestroy, _v2, (void*))
+
+// These are null in a driver that is older than CUDA 12.
+#define KILN_CUDA_12_FUNCTIONS(F)                                                                 \
+  F(LibraryLoadData, , (void**, const void*, int*, void**, unsigned, int*, void**, unsigned))     \
+  F(LibraryGetModule, , (void**, void*))                                                          \
+  F(LibraryUnload, , (void*))
 // clang-format on
 
 struct Api {
@@ -116,6 +122,10 @@ struct Api {
 #define KILN_FUNCTION(name, suffix, parameters) \
   Status(*name) parameters = library.find<Status parameters>("cu" #name #suffix);
   KILN_CUDA_FUNCTIONS(KILN_FUNCTION)
+#undef KILN_FUNCTION
+#define KILN_FUNCTION(name, suffix, parameters) \
+  Status(*name) parameters = library.find_if_present<Status parameters>("cu" #name #suffix);
+  KILN_CUDA_12_FUNCTIONS(KILN_FUNCTION)
 #undef KILN_FUNCTION
 };
 

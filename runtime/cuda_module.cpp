@@ -10,18 +10,26 @@
 namespace kiln::runtime::cuda {
 namespace {
 
-/// The driver compiles PTX, and caches the machine code by itself. It gives that code out only through its linker,
-/// whose relocatable code takes more registers and ignores `setmaxnreg`; so a plan for CUDA has no binary.
-void* load_ptx(const Plan& plan) {
+/// Null if the driver is too old for it, or rejects the code. Unlike a module, a library is compiled without the
+/// context's lock, so that other threads can compile and launch meanwhile.
+void* try_library(const Plan& plan) {
+  if (api().LibraryLoadData == nullptr) return nullptr;
+  int option = kJitThreads;
+  void* value = reinterpret_cast<void*>(plan.steps.size());
+  const unsigned options = plan.steps.size() > 1 && get("give its version", api().DriverGetVersion) >= 13000 ? 1 : 0;
+  void* library = nullptr;
+  return api().LibraryLoadData(&library, plan.code.c_str(), &option, &value, options, nullptr, nullptr, 0) == 0
+             ? library
+             : nullptr;
+}
+
+void* load_module(const Plan& plan) {
   std::array<char, 4096> log{};
-  std::array options = {kJitErrorLog, kJitErrorLogSize, kJitThreads};
-  std::array<void*, 3> values = {log.data(), reinterpret_cast<void*>(log.size() - 1),
-                                 reinterpret_cast<void*>(plan.steps.size())};
-  const bool compiles_kernels_at_once =
-      plan.steps.size() > 1 && get("give its version", api().DriverGetVersion) >= 13000;
-  const unsigned count = options.size() - (compiles_kernels_at_once ? 0 : 1);
+  std::array options = {kJitErrorLog, kJitErrorLogSize};
+  std::array<void*, 2> values = {log.data(), reinterpret_cast<void*>(log.size() - 1)};
   void* module = nullptr;
-  const Status status = api().ModuleLoadDataEx(&module, plan.code.c_str(), count, options.data(), values.data());
+  const Status status =
+      api().ModuleLoadDataEx(&module, plan.code.c_str(), options.size(), options.data(), values.data());
   if (status != 0) fail(status, fmt::format("load the generated code\n{}\n", log.data()));
   return module;
 }
@@ -32,7 +40,13 @@ thread_local void* Module::timed_stream = nullptr;
 
 Module::Module(const Plan& plan, void* context, int processors) : plan_(plan), context_(context) {
   const BesideCapture scope(context);
-  module_ = {load_ptx(plan), Release{context, api().ModuleUnload}};
+  // The driver compiles PTX, and caches the machine code by itself. It gives that code out only through its linker,
+  // whose relocatable code takes more registers and ignores `setmaxnreg`; so a plan for CUDA has no binary.
+  owner_ = {try_library(plan), Release{context, api().LibraryUnload}};
+  if (!owner_ || api().LibraryGetModule(&module_, owner_.get()) != 0) {
+    module_ = load_module(plan);
+    owner_ = {module_, Release{context, api().ModuleUnload}};
+  }
   for (const Step& step : plan.steps) {
     const auto* launch = std::get_if<Launch>(&step);
     functions_.push_back(launch != nullptr ? prepare(*launch, processors) : Function{});
@@ -40,12 +54,12 @@ Module::Module(const Plan& plan, void* context, int processors) : plan_(plan), c
 }
 
 Module::~Module() {
-  if (captured_) std::ignore = module_.release();
+  if (captured_) std::ignore = owner_.release();
 }
 
 Module::Function Module::prepare(const Launch& launch, int processors) const {
   const Grid& grid = launch.grid;
-  Function function{.handle = get("find a kernel", api().ModuleGetFunction, module_.get(), launch.kernel.c_str())};
+  Function function{.handle = get("find a kernel", api().ModuleGetFunction, module_, launch.kernel.c_str())};
   const auto shared_bytes = static_cast<int>(grid.dynamic_local_bytes);
   check(api().FuncSetAttribute(function.handle, kFunctionMaxDynamicSharedBytes, shared_bytes), "reserve shared memory");
 

@@ -34,8 +34,9 @@ class Module final : public Executable {
 
   const Plan& plan_;
   void* context_;
-  std::unique_ptr<void, Release> module_;
-  std::vector<Function> functions_;  ///< For each step.
+  void* module_ = nullptr;
+  std::unique_ptr<void, Release> owner_;  ///< The module, or a library that holds it.
+  std::vector<Function> functions_;       ///< For each step.
   /// A graph may replay what it captured at any later time, so such a module is never unloaded.
   mutable std::atomic<bool> captured_ = false;
 };

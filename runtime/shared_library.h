@@ -1,5 +1,7 @@
 #pragma once
 
+#include <dlfcn.h>
+
 #include <string>
 
 namespace kiln::runtime {
@@ -13,6 +15,11 @@ class SharedLibrary {
   template <class Function>
   Function* find(const char* name) const {
     return reinterpret_cast<Function*>(address(name));
+  }
+  /// Null if the library lacks it.
+  template <class Function>
+  Function* find_if_present(const char* name) const {
+    return reinterpret_cast<Function*>(dlsym(handle_, name));
   }
   /// The name of its file after following links, which often holds its exact version.
   std::string file_name() const;

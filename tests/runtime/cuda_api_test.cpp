@@ -30,10 +30,15 @@ std::vector<int> convention(Result (*)(Parameters...)) {
   return {passing<Result>(), passing<Parameters>()...};
 }
 
-TEST_CASE("the CUDA functions are declared as in cuda.h"){
 #define KILN_COMPARE(name, suffix, parameters) \
   CHECK_MESSAGE(convention(decltype(Api::name){}) == convention(decltype(&cu##name##suffix){}), #name);
-    KILN_CUDA_FUNCTIONS(KILN_COMPARE)}
+
+TEST_CASE("the CUDA functions are declared as in cuda.h") {
+  KILN_CUDA_FUNCTIONS(KILN_COMPARE);
+#if CUDA_VERSION >= 12000
+  KILN_CUDA_12_FUNCTIONS(KILN_COMPARE);
+#endif
+}
 
 TEST_CASE("the CUDA constants and structs are as in cuda.h") {
   CHECK(kDeviceProcessors == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
