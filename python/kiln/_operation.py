@@ -29,12 +29,20 @@ class Operation:
         return f"<kiln operation {self._plain.op.signature.name}>"
 
     def __call__(self, *tensors: Array | None, out: Array | Sequence[Array] | None = None, **keywords: Any) -> Any:
-        inputs = self._take_inputs(tensors, keywords) if keywords else tensors
         torch = sys.modules.get("torch")
+        # The plainest call is tried first, and by the least Python, since a launch takes only microseconds.
+        is_plain = tensors and not keywords and not (torch and torch.compiler.is_dynamo_compiling())
+        if is_plain and (result := LIBRARIES[type(tensors[0])].shortcut(self._plain.op, tensors, out)) is not None:
+            return result
+        inputs = self._take_inputs(tensors, keywords)
         if not (torch and torch.compiler.is_compiling()):
             binding = binding_of(self._program, keywords) if keywords else self._plain
             library = LIBRARIES[type(first_of(inputs, ()))]
-            if binding.device is None and (result := library.shortcut(binding.op, inputs, out)) is not None:
+            if (
+                not is_plain
+                and binding.device is None
+                and (result := library.shortcut(binding.op, inputs, out)) is not None
+            ):
                 return result
             if not library.needs_gradient(inputs):
                 return result_of(binding.run(inputs, given_outputs(out)))
