@@ -30,6 +30,8 @@ using kir::Values;
 constexpr int64_t kFew = 16;
 /// Bounds the rounding error of a bin, unless there are so many bins that their copies would take too much memory.
 constexpr int64_t kLongestChunk = 4096;
+/// In all the copies that are made for speed. Past a device's last cache, each term would cost a trip to memory.
+constexpr int64_t kMostCachedBins = 1 << 21;
 /// Each share reads every key once more.
 constexpr int64_t kMostShares = 512;
 /// Of a row, for one thread.
@@ -179,8 +181,9 @@ class Bins {
 
   int64_t count_chunks() const {
     const int64_t for_accuracy = terms_ / std::max(kLongestChunk, kFew * std::min(scatter_.bins(), terms_ / kFew));
-    const int64_t for_speed = std::min(busy_threads(problem_.target) / batch_.cells(), terms_ / scatter_.bins() / 4);
-    return std::max<int64_t>({for_accuracy, for_speed, 1});
+    const int64_t for_speed = std::min({busy_threads(problem_.target) / batch_.cells(), terms_ / scatter_.bins() / 4,
+                                        kMostCachedBins / batch_.cells() / scatter_.bins()});
+    return std::max<int64_t>({is_real(scatter_.terms.term.type()) ? for_accuracy : 0, for_speed, 1});
   }
 
   Candidate read_keys(const Evaluator& batch, const Index& number, const Index& share, int64_t shares) const {
