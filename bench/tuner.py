@@ -67,7 +67,7 @@ def compare_budgets(names: list[str], specs: list[Spec], device: str, budget: fl
             print(f"{name:22} short / long: {loss(spec, device, short.best, long):.3f}", flush=True)
 
 
-def kernel_tuner_seconds(sources: list[str]) -> float:
+def kernel_tuner_seconds(sources: list[str], kind: str) -> float:
     """Its search of kernels that map one f32 tensor to another. It is handed their text, and checks no result."""
     import kernel_tuner
     import pyopencl
@@ -78,9 +78,8 @@ def kernel_tuner_seconds(sources: list[str]) -> float:
     groups = [int(found(r"(\d+) work-groups of", source)) for source in sources]
     threads = [int(found(r"work-groups of (\d+) threads", source)) for source in sources]
     x = np.random.default_rng(0).standard_normal(PACE_SHAPE, np.float32)
-    has_gpu = [
-        any(each.type & pyopencl.device_type.GPU for each in one.get_devices()) for one in pyopencl.get_platforms()
-    ]
+    firsts = [platform.get_devices()[0] for platform in pyopencl.get_platforms()]
+    kinds = ["gpu" if first.type & pyopencl.device_type.GPU else "cpu" for first in firsts]
     start = time.perf_counter()
     results, _ = kernel_tuner.tune_kernel(
         found(r"void (kiln_\w+)\(", sources[0]),
@@ -90,7 +89,7 @@ def kernel_tuner_seconds(sources: list[str]) -> float:
         {"candidate": list(range(len(sources))), "block_size_x": sorted(set(threads))},
         restrictions=f"block_size_x == {threads}[candidate]",
         lang="OpenCL",
-        platform=int(np.argmax(has_gpu)),
+        platform=kinds.index(kind),
         quiet=True,
     )
     if sum(isinstance(result.get("time"), float) for result in results) != len(sources):
@@ -122,7 +121,7 @@ def compare_pace(function: str, device: str) -> None:
     spec = {"op": "activation", "params": {"act": function}, "tensors": {"x": {"dtype": "f32", "shape": PACE_SHAPE}}}
     kind = "cpu" if "prefetch" in kiln.candidates(spec, device)[0][0] else "gpu"
     ours, sources = from_cold(kiln_search, spec | {"tune": {"space": PACE_SPACES[kind]}}, device)
-    theirs = from_cold(kernel_tuner_seconds, sources)
+    theirs = from_cold(kernel_tuner_seconds, sources, kind)
     print(
         f"{function:10}{len(sources)} candidates: kiln {ours:.1f} s, Kernel Tuner {theirs:.1f} s: {theirs / ours:.2f}x",
         flush=True,
@@ -132,7 +131,7 @@ def compare_pace(function: str, device: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=["budgets", "pace"])
-    parser.add_argument("device", help='for "pace" it must be opencl, which is the first GPU if there is one')
+    parser.add_argument("device", help='for "pace", the first OpenCL device of its kind, such as opencl:0')
     parser.add_argument("--budget", type=float, default=10, help="of the short search, in seconds")
     parser.add_argument("--cases", nargs="+", default=VARIED)
     parser.add_argument("--function", default="gelu", help='the activation that "pace" tunes')
