@@ -213,11 +213,11 @@ Number Evaluator::slope(const Number& point, const Span& span, const std::functi
     return require_number(function({unknown}), span);
   }();
 
-  constexpr int kPasses = 8;  // Over each node of a derivative, which takes as long as making that many.
+  constexpr int kWeight = 16;  // A node of a derivative takes as long to make as that many others.
   ir::Expr result = derivative(value.expr, unknown, span);
   if (derivative_orders_ == 0) result = ir::without_slopes(result);
   result = ir::rewrite(result, [&](const ir::Expr& node) {
-    spend(kPasses, span);
+    spend(kWeight, span);
     return node == unknown ? ir::cast(type, point.expr) : node;
   });
   return {result, point.is_static && result.as<ir::Constant>()};
