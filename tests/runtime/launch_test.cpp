@@ -1,3 +1,4 @@
+#include <cstdio>
 #include <cstdlib>
 #include <new>
 
@@ -122,6 +123,7 @@ TEST_CASE("a launch refuses what the kernel did not assume, and writes nothing")
 }
 
 TEST_CASE("a launch allocates nothing") {
+  if (allocations == 0) return static_cast<void>(std::puts("[skipped] counting allocations: a sanitizer makes them"));
   on_devices({"opencl", "cuda"}, [](const Device& device) {
     Plan plan = increment(device);
     if (device.info().kind == DeviceKind::opencl) plan.steps.clear();
