@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstdlib>
 #include <mutex>
 
 #include "plan/known_targets.h"
@@ -146,8 +147,14 @@ const std::vector<cl_device_id>& all_devices() {
       if (!items.empty()) check(getter(keys..., count, items.data(), nullptr), "list its devices");
       return items;
     };
+    // Some loaders cut this list at its colons, in place. The tuner's workers would then inherit only its first driver.
+    char* const drivers = std::getenv("OCL_ICD_FILENAMES");
+    const std::string whole = drivers != nullptr ? drivers : "";
+    const std::vector platforms = list(cl_platform_id{}, api().GetPlatformIDs);
+    if (drivers != nullptr && whole != drivers) std::ranges::copy(whole, drivers);
+
     std::vector<cl_device_id> found;
-    for (cl_platform_id platform : list(cl_platform_id{}, api().GetPlatformIDs)) {
+    for (cl_platform_id platform : platforms) {
       std::ranges::copy(list(cl_device_id{}, api().GetDeviceIDs, platform, CL_DEVICE_TYPE_ALL), back_inserter(found));
     }
     return found;
