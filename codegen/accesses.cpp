@@ -63,24 +63,24 @@ $T $self(__global const $E* p, int mask) {{
   {bits} bits = 0;
   __asm__{volatile}("{{ .reg .pred p; setp.ne.s32 p, %[mask], 0; @p ld.global{cache}.{shape} {list}, [%[p]]; }}"
       : {operands} : [p] "l"(p), [mask] "r"(mask){clobber});
-  return {result};
+  return as_$T(({exact})bits);
 }})";
 constexpr const char* kPredicatedStore = R"(
 void $self(__global $E* p, $T value, int mask) {{
-  const {bits} bits = {argument};
-  __asm__ volatile("{{ .reg .pred p; setp.ne.s32 p, %[mask], 0; @p st.global.{shape} [%[p]], {list}; }}"
+  const {bits} bits = as_{exact}(value);
+  __asm__ volatile("{{ .reg .pred p; setp.ne.s32 p, %[mask], 0; @p st.global{cache}.{shape} [%[p]], {list}; }}"
       :: {operands}, [p] "l"(p), [mask] "r"(mask) : "memory");
 }})";
 // clang-format on
 
-/// The registers that carry an access of some size.
+/// The registers that carry an access of some size. Half a register would cost an instruction to fill.
 struct PtxShape {
   std::string_view name;
   kir::Type bits;
   std::string_view list;
 };
-constexpr PtxShape kPtxShapes[] = {{"u8", {DType::u16}, "%0"},
-                                   {"b16", {DType::u16}, "%0"},
+constexpr PtxShape kPtxShapes[] = {{"u8", {DType::u32}, "%0"},
+                                   {"u16", {DType::u32}, "%0"},
                                    {"b32", {DType::u32}, "%0"},
                                    {"v2.b32", {DType::u32, 2}, "{%0, %1}"},
                                    {"v4.b32", {DType::u32, 4}, "{%0, %1, %2, %3}"}};
@@ -91,21 +91,21 @@ std::string predicated(const kir::Buffer& buffer, kir::Type type, bool is_store,
   std::vector<std::string> operands;
   operands.reserve(shape.bits.lanes);
   for (int word = 0; word < shape.bits.lanes; ++word) {
-    operands.push_back(fmt::format(R"("{}{}"({}))", is_store ? "" : "+", bytes < 4 ? 'h' : 'r',
-                                   slice({"bits", shape.bits}, word, 1).text));
+    operands.push_back(fmt::format(R"("{}r"({}))", is_store ? "" : "+", slice({"bits", shape.bits}, word, 1).text));
   }
+  const std::string exact = type_name(bytes >= 4 ? shape.bits : kir::Type{bytes == 2 ? DType::u16 : DType::u8});
   const bool is_constant = !buffer.written && !buffer.aliased && !buffer.coherent;
-  const std::string text = fmt::format(
-      fmt::runtime(is_store ? kPredicatedStore : kPredicatedLoad), fmt::arg("bits", type_name(shape.bits)),
-      fmt::arg("shape", shape.name), fmt::arg("list", shape.list), fmt::arg("operands", join(operands)),
-      fmt::arg("cache", is_constant       ? ".nc"
-                        : buffer.coherent ? ".cg"
-                                          : ""),
-      fmt::arg("volatile", is_constant ? "" : " volatile"), fmt::arg("clobber", is_constant ? "" : R"( : "memory")"),
-      fmt::arg("result", bytes == 1 ? "bits" : "as_$T(bits)"),
-      fmt::arg("argument", bytes == 1 ? "value" : fmt::format("as_{}(value)", type_name(shape.bits))));
+  const std::string text =
+      fmt::format(fmt::runtime(is_store ? kPredicatedStore : kPredicatedLoad), fmt::arg("bits", type_name(shape.bits)),
+                  fmt::arg("shape", shape.name), fmt::arg("list", shape.list), fmt::arg("operands", join(operands)),
+                  fmt::arg("cache", is_store          ? (buffer.streamed ? ".cs" : "")
+                                    : is_constant     ? ".nc"
+                                    : buffer.coherent ? ".cg"
+                                                      : ""),
+                  fmt::arg("volatile", is_constant ? "" : " volatile"),
+                  fmt::arg("clobber", is_constant ? "" : R"( : "memory")"), fmt::arg("exact", exact));
   const char* load_name = is_constant ? "load_constant_if" : buffer.coherent ? "load_coherent_if" : "load_if";
-  return prelude.define(is_store ? "store_if" : load_name, type, text);
+  return prelude.define(is_store ? (buffer.streamed ? "stream_if" : "store_if") : load_name, type, text);
 }
 
 /// In pieces as wide as tensors are aligned, which the processor joins into lines.
@@ -151,7 +151,7 @@ class Piece {
   bool needs_assembly(bool is_store) const {
     if (prelude_.target().backend != Backend::ptx || access_.space != kir::Space::global) return false;
     const bool llvm_splits_it = size_of(type_.element) == 1 && type_.lanes > 1;
-    return mask_ || llvm_splits_it || (access_.buffer.coherent && !is_store);
+    return mask_ || llvm_splits_it || (is_store ? access_.buffer.streamed : access_.buffer.coherent);
   }
   bool can_stream() const {
     const int size = size_of(type_.element);

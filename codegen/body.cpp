@@ -72,7 +72,11 @@ void BodyPrinter::print(const kir::Apply& apply, kir::Value result) {
     const bool must_pin = (has_lazy_sides && !operands.empty()) || apply.op == ir::Operator::isnan;
     operands.push_back(must_pin ? values_.pin(operand) : values_.take(operand));
   }
-  values_.define_pure(result, codegen::apply(apply.op, kernel_.type(result).element, std::move(operands),
+  const kir::Type type = kernel_.type(result);
+  if (const std::string rough = std::string("rough_").append(info(apply.op).name);
+      kernel_.rough_math && prelude_.has(rough, type))
+    return values_.define_pure(result, codegen::call(prelude_.use(rough, type), operands, type));
+  values_.define_pure(result, codegen::apply(apply.op, type.element, std::move(operands),
                                              constants_[apply.operands.back().id], prelude_));
 }
 

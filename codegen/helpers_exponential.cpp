@@ -45,7 +45,16 @@ $T $self($T x) {
   const $T power = $reduced_exp($exp_remainder(bounded, binades));
   return $scaled(x < $exp_low ? ($T)(0.0) : power, binades);
 })"},
+// A GPU has an instruction for it, which only the driver's function can reach.
+{"exp", kOpenCl | kF32, "exp"},
 {"exp", kReal, "$T $self($T x) { return $exp_of_sum($clamp(x, $exp_low, $exp_high), ($T)(-0.0)); }"},
+// The square of a half power reaches the denormals.
+{"rough_exp", kPtx | kF32, R"(
+$T $self($T x) {
+  const $T root = $ex2(x * (0.5 * $log2_e));
+  return root * root;
+})"},
+{"rough_exp", kF32, "$T $self($T x) { return $exp(x); }"},
 {"exp2", kPtx | kF32, "$T $self($T x) { return ($T)($each(__nvvm_ex2_approx_f(x@))); }"},
 {"exp2", kReal, R"(
 $T $self($T x) {
@@ -220,15 +229,31 @@ $T $self($T factor, $T a) {
   const $T power = $reduced_exp(fma(minus_n, ($T)($short_ln2_rest), fma(-a, a, minus_n * $short_ln2)));
   return $scaled((a >= $erfc_limit ? ($T)(0.0) : factor) * power, binades);
 })"},
+{"times_gaussian", kOpenCl | kF32, R"(
+$T $self($T factor, $T a) {
+  const $T square = fma(a, a, ($T)(0.0));
+  return fma(factor, fma(-a, a, square), factor) * $exp(-square);
+})"},
 {"times_gaussian", kReal, R"(
 $T $self($T factor, $T a) {
   const $T square = fma(a, a, ($T)(0.0));
   return factor * $exp_of_sum(-square, fma(-a, a, square));
 })"},
+// erfc(a) * exp(a^2), for an a that is not negative.
+{"erfc_factor", kReal, R"(
+$T $self($T a) {
+  const $T t = $quotient(($T)(1.0), a + $erfc_shift);
+  return t * $erfc_polynomial(t);
+})"},
 {"erfc", kReal, R"(
 $T $self($T x) {
-  const $T a = $min(fabs(x), ($T)($erfc_limit)), t = $quotient(($T)(1.0), a + $erfc_shift);
-  const $T tail = $times_gaussian(t * $erfc_polynomial(t), a), reflected = 2.0 - tail;
+  const $T a = $min(fabs(x), ($T)($erfc_limit));
+  const $T tail = $times_gaussian($erfc_factor(a), a), reflected = 2.0 - tail;
+  return x < 0.0 ? reflected : tail;
+})"},
+{"rough_erfc", kF32, R"(
+$T $self($T x) {
+  const $T tail = $erfc_factor(fabs(x)) * $rough_exp(-(x * x)), reflected = 2.0 - tail;
   return x < 0.0 ? reflected : tail;
 })"},
 // For results that are no denormals.

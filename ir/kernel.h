@@ -44,7 +44,7 @@ struct Buffer {
   Argument argument;          ///< Of a global buffer. The global buffers, in order, are the kernel's parameters.
   bool written = false;
   bool aliased = false;   ///< Whether another parameter may point to the same memory.
-  bool streamed = false;  ///< Whether a CPU should write it past its caches, where a store is whole and aligned.
+  bool streamed = false;  ///< Whether to keep it out of the caches, where a store is whole and aligned.
   bool coherent = false;  ///< Whether work-groups of one launch trade data through it, past their private caches.
 };
 
@@ -177,6 +177,7 @@ struct Kernel {
   ir::Index bricks = 1;            ///< The launch has this many times the grid's work-groups.
   std::vector<std::string> sizes;  ///< The run-time sizes that it takes, after its buffers.
   int resident_groups = 0;         ///< If not 0, it must use so few registers that this many fit on one processor.
+  bool rough_math = false;         ///< Whether `exp` and `erfc` may be off by one part in 2^15.
   std::vector<Buffer> buffers;
   std::vector<ValueInfo> values;
   Block body;
