@@ -59,6 +59,53 @@ kir::Value may_lie_inside(Emitter& emitter, const Tiling& kept, const Index& ste
   return possible;
 }
 
+/// Gives each thread the same points, but in trips that need few registers.
+Arrangement in_short_trips(const Arrangement& whole) {
+  Arrangement looping = whole;
+  for (const int repeats : {4, 5, 3, 2}) {
+    looping.reduced.repeats = repeats;
+    if (looping.trips().total() * repeats == whole.reduced.repeats) return looping;
+  }
+  return whole;
+}
+
+/// For each row of a resident grid, how many stages its parts have published in all.
+class Arrivals {
+ public:
+  Arrivals(Emitter& emitter, const WorkspaceArgument& counters, int64_t parts)
+      : emitter_(emitter),
+        counters_(emitter.add_buffer(
+            {.name = "arrivals", .element = DType::u32, .argument = counters, .written = true, .coherent = true})),
+        parts_(parts) {}
+
+  void clear(const Index& row, int64_t rows) const {
+    emitter_.store(emitter_.address(counters_, row), emitter_.constant(DType::u32, 0),
+                   emitter_.test(Condition::less(row, rows)));
+  }
+  /// Counts this work-group in, with what it wrote before its last barrier.
+  void arrive(const Index& row) const { by_one_thread(kir::Builtin::arrive, {}, row); }
+  /// After its next barrier, the work-group sees what all parts have published of a stage.
+  void await(const Index& row, int64_t stage) const {
+    by_one_thread(kir::Builtin::await, {emitter_.index(parts_ * (stage + 1))}, row);
+  }
+  void meet(const Index& row, int64_t stage) const {
+    emitter_.barrier();
+    arrive(row);
+    await(row, stage);
+    emitter_.barrier();
+  }
+
+ private:
+  void by_one_thread(kir::Builtin builtin, const Values& operands, const Index& row) const {
+    emitter_.when(emitter_.test(Condition::zero(emitter_.thread_id())),
+                  [&] { emitter_.emit(kir::Call{builtin, operands, emitter_.address(counters_, row)}); });
+  }
+
+  Emitter& emitter_;
+  kir::BufferId counters_;
+  int64_t parts_;
+};
+
 class Lowering {
  public:
   Lowering(const Problem& problem, const Anchor& anchor, const Arrangement& arrangement, Memory& memory)
@@ -89,6 +136,7 @@ class Lowering {
   kir::Kernel kernel(const Arrangement& arrangement, const Work& work) const {
     Emitter emitter(problem_, memory_, {.groups = arrangement.groups(), .threads = arrangement.threads()});
     if (arrangement.lines_ahead > 1) look_ahead_of_runs(emitter, anchor_.survey, arrangement.lines_ahead);
+    emitter.kernel().resident_groups = arrangement.resident_groups;
     work(emitter);
     if (arrangement.streamed) emitter.stream_outputs();
     return std::move(emitter).finish();
@@ -104,6 +152,9 @@ class Lowering {
               : std::vector<Turned>();
     emitter.for_share(
         "step", group / arrangement.parts, arrangement.steps, arrangement.kept.steps(), [&](const Index& step) {
+          if (arrangement.steps_in_burst > 0) prefetch_burst(emitter, step);
+          if (arrangement.steps_ahead > 0)
+            prefetch_step(emitter, step + arrangement.steps_ahead, group % arrangement.parts);
           ir::Layout layout = kept_layout(emitter, arrangement, step);
           // Every row writes its own subtotals, even if they are 0.
           const bool may_skip = anchor_.totals.empty() || anchor_.sums_columns();
@@ -118,9 +169,23 @@ class Lowering {
         });
   }
 
+  Share share_of(Emitter& emitter, const Index& step, const Index& part) const {
+    return {emitter, anchor_, arrangement_, step, kept_layout(emitter, arrangement_, step), part};
+  }
+
   void prefetch_step(Emitter& emitter, const Index& step, const Index& part) const {
-    emitter.when(emitter.test(Condition::less(step, arrangement_.kept.steps())), [&] {
-      Share(emitter, anchor_, arrangement_, step, kept_layout(emitter, arrangement_, step), part).prefetch_inputs();
+    emitter.when(emitter.test(Condition::less(step, arrangement_.kept.steps())),
+                 [&] { share_of(emitter, step, part).prefetch_inputs(); });
+  }
+
+  void prefetch_burst(Emitter& emitter, const Index& step) const {
+    constexpr int64_t kStepsEach = 8;
+    const Index place = step % arrangement_.steps_in_burst;
+    emitter.when(emitter.test(Condition::less(place * kStepsEach, arrangement_.steps_in_burst)), [&] {
+      emitter.repeat("ahead", kStepsEach, {}, [&](const Index& ahead, const Values&) {
+        prefetch_step(emitter, step - place + place * kStepsEach + ahead, 0);
+        return Values{};
+      });
     });
   }
 
@@ -128,9 +193,8 @@ class Lowering {
 
   /// If rows have parts, `meet` waits until all of them have published a stage.
   template <class Meet>
-  void run_stages(Share& share, const Meet& meet) const {
-    if (arrangement_.staged) share.hold_inputs();
-    for (std::size_t s = 0; s < anchor_.stages.size(); ++s) {
+  void run_stages(Share& share, const Meet& meet, std::size_t first = 0) const {
+    for (std::size_t s = first; s < anchor_.stages.size(); ++s) {
       States states = share.reduce(anchor_.stages[s]);
       if (arrangement_.parts > 1) {
         share.publish(partials_[s], states);
@@ -141,34 +205,40 @@ class Lowering {
     }
   }
 
+  void hold_if_staged(Emitter& emitter, Share& share) const {
+    if (!arrangement_.staged || !anchor_.spreads()) return;
+    const std::vector<Region> holders = Share::add_holders(emitter, anchor_, arrangement_);
+    share.hold_inputs(holders);
+    share.read_from(holders);
+  }
+
   kir::Kernel whole_rows() const {
     kir::Kernel whole = kernel(arrangement_, [&](Emitter& emitter) {
       for_shares(emitter, arrangement_, false, [&](Share& share, const Index&) {
+        hold_if_staged(emitter, share);
         run_stages(share,
                    [&](int64_t /*stage*/) { emitter.emit(kir::Call{.builtin = kir::Builtin::cluster_barrier}); });
         store(share);
       });
     });
     whole.grid.cluster = static_cast<int>(arrangement_.parts);
-    whole.resident_groups = arrangement_.resident_groups;
     return whole;
   }
 
   /// The sums leave a GPU room for few rows at a time, so it asks for the next while it works on one.
   kir::Kernel summing_columns() const {
-    kir::Kernel whole = kernel(arrangement_, [&](Emitter& emitter) {
+    return kernel(arrangement_, [&](Emitter& emitter) {
       const ColumnSums sums(emitter, anchor_, arrangement_);
       const bool loops = arrangement_.steps > 1;
       for_shares(emitter, arrangement_, false, [&](Share& share, const Index& step) {
         if (loops && problem_.target.backend == Backend::ptx) prefetch_step(emitter, step + 1, 0);
+        hold_if_staged(emitter, share);
         run_stages(share, [](int64_t /*stage*/) {});
         share.store(sums);
         if (loops && has_local_memory(emitter)) emitter.barrier();  // The next row merges in the same memory.
       });
       sums.publish(*subtotals_, emitter.group_id());
     });
-    whole.resident_groups = arrangement_.resident_groups;
-    return whole;
   }
 
   /// Each kernel starts from the partial results of those before it. They run in turn forwards and backwards, to begin
@@ -205,45 +275,80 @@ class Lowering {
     return merging;
   }
 
-  /// While the parts of a row wait for each other, their next row is already on its way.
+  /// Teams of work-groups, each of which loops over rows.
   Steps resident_grid() const {
     const int64_t parts = arrangement_.parts;
     const int64_t rows = arrangement_.kept.steps();
-    const WorkspaceArgument counters = memory_.allocate(rows * size_of(DType::u32));
     const int64_t most_teams = std::min(rows, arrangement_.rows_in_flight);
+    const WorkspaceArgument counters = memory_.allocate((rows + most_teams) * size_of(DType::u32));
     Emitter emitter(problem_, memory_,
                     {.groups = most_teams * parts, .threads = arrangement_.threads(), .team = static_cast<int>(parts)});
     emitter.kernel().resident_groups = arrangement_.resident_groups;
-    const kir::BufferId arrivals = emitter.add_buffer(
-        {.name = "arrivals", .element = DType::u32, .argument = counters, .written = true, .coherent = true});
+    const Arrivals arrivals(emitter, counters, parts);
     const kir::Value launched = emitter.emit(kir::Call{.builtin = kir::Builtin::group_count}, kir::Type{DType::u32});
     const kir::Value teams = emitter.apply(ir::Operator::floor_divide, {launched, emitter.index(parts)});
-
     const ir::Variable stride("teams", ir::Interval{1, most_teams});
     emitter.bind(stride, teams);
 
+    const bool overlaps = arrangement_.overlaps_rows();
+    const Index end = overlaps ? Index(stride) + rows : rows;
     const auto body = [&](const Index& row, const Values&) {
-      const Index part = emitter.group_id() % parts;
-      Share share(emitter, anchor_, arrangement_, row, kept_layout(emitter, arrangement_, row), part);
-      run_stages(share, [&](int64_t stage) {
-        if (stage == 0) prefetch_step(emitter, row + stride, part);
-        meet(emitter, emitter.address(arrivals, row), parts * (stage + 1));
-      });
-      store(share);
+      overlaps ? overlap_rows(emitter, arrivals, row, stride) : take_row(emitter, arrivals, row, stride);
       return Values{};
     };
-    emitter.loop({"row", rows}, emitter.index(emitter.group_id() / parts), emitter.index(rows), teams, {}, body);
-    return {Clear{counters.offset, rows * size_of(DType::u32)}, std::move(emitter).finish()};
+    emitter.loop({"row", end.range().high}, emitter.index(emitter.group_id() / parts), emitter.index(end), teams, {},
+                 body);
+    return {clearing(counters, rows + most_teams), std::move(emitter).finish()};
   }
 
-  /// Counts this work-group in, and waits until the counter reaches `count`.
-  static void meet(Emitter& emitter, const kir::Address& counter, int64_t count) {
-    emitter.barrier();
-    emitter.when(emitter.test(Condition::zero(emitter.thread_id())), [&] {
-      emitter.emit(kir::Call{.builtin = kir::Builtin::arrive, .address = counter});
-      emitter.emit(kir::Call{kir::Builtin::await, {emitter.index(count)}, counter});
+  /// A kernel follows another sooner than it follows a driver's fill.
+  kir::Kernel clearing(const WorkspaceArgument& counters, int64_t count) const {
+    constexpr int kThreads = 128;
+    Emitter emitter(problem_, memory_, {.groups = ceil_div(count, kThreads), .threads = kThreads});
+    Arrivals(emitter, counters, arrangement_.parts).clear(emitter.group_id() * kThreads + emitter.thread_id(), count);
+    return std::move(emitter).finish();
+  }
+
+  void take_row(Emitter& emitter, const Arrivals& arrivals, const Index& row, const Index& teams) const {
+    const Index part = emitter.group_id() % arrangement_.parts;
+    Share share = share_of(emitter, row, part);
+    hold_if_staged(emitter, share);
+    run_stages(share, [&](int64_t stage) {
+      if (stage == 0 && arrangement_.steps_ahead > 0) prefetch_step(emitter, row + teams, part);
+      arrivals.meet(row, stage);
     });
+    store(share);
+  }
+
+  /// Makes the first stage of one row, which may be past the last, and all the rest of the team's row before it. The
+  /// other parts have published that one long ago, so nothing waits for them.
+  void overlap_rows(Emitter& emitter, const Arrivals& arrivals, const Index& row, const Index& teams) const {
+    const Index part = emitter.group_id() % arrangement_.parts;
+    const std::vector<Region> holders = Share::add_holders(emitter, anchor_, arrangement_);
+    const kir::Value is_first = emitter.test(Condition::less(row, teams));
+    const ir::Variable before("before", arrangement_.kept.steps());
+    emitter.bind(before, emitter.cast(DType::u32, emitter.index(max(row - teams, 0))));
+
+    Share fresh = share_of(emitter, row, part);
+    fresh.load_inputs();
+    emitter.when(emitter.apply(ir::Operator::bit_not, {is_first}), [&] { arrivals.await(before, 0); });
+    fresh.publish(partials_[0], fresh.reduce(anchor_.stages[0]));
     emitter.barrier();
+    const auto only_arrive = [&] {
+      arrivals.arrive(row);
+      return Values{};
+    };
+    emitter.branch(is_first, only_arrive, [&] {
+      const Arrangement looping = in_short_trips(arrangement_);
+      Share held(emitter, anchor_, looping, before, kept_layout(emitter, looping, before), part);
+      held.read_from(holders);
+      held.finish(anchor_.stages[0], held.collect(partials_[0]));
+      arrivals.arrive(row);
+      run_stages(held, [&](int64_t stage) { arrivals.meet(before, stage); }, 1);
+      store(held);
+      return Values{};
+    });
+    fresh.hold_inputs(holders);
   }
 
   const Problem& problem_;
@@ -259,7 +364,7 @@ class Lowering {
 std::vector<const Touch*> row_inputs(const Anchor& anchor) {
   std::vector<const Touch*> inputs;
   for (const Touch& touch : anchor.survey.large_touches()) {
-    if (!touch.is_store && anchor.is_along_rows(touch)) inputs.push_back(&touch);
+    if (!touch.is_store && (anchor.reduced.empty() || anchor.is_along_rows(touch))) inputs.push_back(&touch);
   }
   return inputs;
 }

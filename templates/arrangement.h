@@ -28,17 +28,28 @@ struct Arrangement {
   /// Whether inputs go through local memory, or a CPU's buffer: to be turned, in a map, or to be held between the
   /// stages of rows.
   bool staged = false;
-  /// Whether a CPU writes the large outputs past its caches.
+  /// Whether the large outputs are kept out of the caches.
   bool streamed = false;
   /// Unless 1, how many cache lines past its loads a CPU asks for.
   int lines_ahead = 1;
   /// Whether it fetches the next row while it works on one that is in its cache.
   bool prefetches_next_row = false;
+  /// Unless 0, a GPU's work-group asks for the inputs of the step that comes this many after its own.
+  int64_t steps_ahead = 0;
+  /// Unless 0, the first work-groups among each this many ask for the inputs of them all.
+  int64_t steps_in_burst = 0;
 
   int threads() const { return kept.threads * reduced.threads; }
   Team team() const { return {reduced.threads, members_adjacent ? 1 : kept.threads}; }
+  /// Whether a team merges its rows one in each thread, as `deal_lanes` leaves them, and which threads then do.
+  bool deals_lanes() const {
+    return !members_adjacent && kept.items() == 1 && kept.lanes() > 1 && reduced.threads >= kept.lanes();
+  }
+  Team merging_team() const { return deals_lanes() ? team().dealt(kept.lanes()) : team(); }
   /// The steps of `reduced` that one part makes.
   Trips trips() const { return {ceil_div(reduced.steps(), parts), reduced.items(), reduced.cuts()}; }
+  /// Whether a resident grid takes each row into registers while local memory still holds the one before.
+  bool overlaps_rows() const { return exchange == Exchange::grid && staged && trips().total() == 1; }
   /// The points that a thread has in one trip, and that a work-group has in all.
   int points_in_trip() const { return kept.items() * kept.lanes() * reduced.items() * reduced.lanes(); }
   int64_t points_in_group() const { return trips().total() * points_in_trip() * threads(); }

@@ -51,7 +51,7 @@ inline int64_t evenly(int64_t count, int64_t most) { return ceil_div(count, ceil
 inline constexpr int kMostItems = 1024;
 /// The points that make a CPU's work-group worth its start.
 inline constexpr int64_t kPointsOnCpu = 16384;
-/// The value of the knob `stores` that writes a CPU's large outputs past its caches.
+/// The value of the knob `stores` that keeps large outputs out of the caches.
 inline constexpr int kPastCaches = 2;
 /// Values of the knob `prefetch`. A CPU foresees neither many short runs side by side, nor the next page of a long one.
 inline constexpr int kLinesAheadOfShortRuns = 3;

@@ -43,6 +43,14 @@ int next_patch(const AxisTiling& tiled) {
   return static_cast<int>(std::min<int64_t>(int64_t{2} * tiled.patch, vectors));
 }
 
+/// The bytes to which a GPU aligns the runs of its threads in a row of this many: a sector or a line of memory, which
+/// it is slow to write in part, unless that would lengthen the row much.
+int run_alignment(int64_t row_bytes, int vector_bytes) {
+  constexpr int kSectorBytes = 32;
+  constexpr int kLineBytes = 128;
+  return row_bytes >= 128 * kLineBytes ? kLineBytes : row_bytes >= 12 * kSectorBytes ? kSectorBytes : vector_bytes;
+}
+
 }  // namespace
 
 std::optional<std::size_t> crossing_axis(const Survey& survey, const std::vector<AxisTiling>& axes) {
@@ -288,8 +296,10 @@ std::optional<Skew> Cells::skew() const {
   // A CPU is slow to write a line that is streamed in part.
   const int width =
       target_.is_simt() ? std::min(run & -run, std::max(target_.vector_bytes / size, 1)) : kCacheLineBytes / size;
-  const Skew skew{lead_.position.substitute(starts) + lead_.type->offset, width};
+  Skew skew{lead_.position.substitute(starts) + lead_.type->offset, width};
   if (skew.amount() == 0 || (target_.unaligned_vectors && vector->axis.extent < kShortestSkewedOnCpu)) return Skew{};
+  if (target_.is_simt() && lanes_reduce_ && skew.alignment * size == target_.vector_bytes)
+    skew.alignment = run_alignment(vector->axis.extent * size, target_.vector_bytes) / size;
   // A skew that differs within the cell would pull its rows apart, and one on phases would mix them.
   const auto is_used = [&](const Variable& variable) { return skew.amount().uses(variable); };
   return vector->phases > 1 || std::ranges::any_of(inner, is_used) ? std::nullopt : std::optional(skew);

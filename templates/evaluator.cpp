@@ -1,6 +1,7 @@
 #include "templates/evaluator.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "support/overloaded.h"
 #include "templates/accumulate.h"
@@ -28,6 +29,25 @@ std::vector<ir::Condition> index_tests(const Expr& condition) {
     if (const auto* test = part.as<ir::Test>()) tests.push_back(test->condition);
   }
   return tests;
+}
+
+std::vector<ir::Condition> guards_of(const ir::Expr& access, const std::vector<ir::Store>& stores) {
+  std::vector<ir::Expr> nodes;
+  for (const ir::Store& store : stores) nodes.push_back(store.value);
+  std::unordered_set<ir::Expr> users = {access};
+  const auto is_user = [&](const ir::Expr& node) { return users.contains(node); };
+  for (const ir::Expr& node : ir::post_order(nodes)) {
+    if (std::ranges::any_of(ir::children(node), is_user)) users.insert(node);
+  }
+  std::vector<ir::Condition> guards;
+  while (std::ranges::count_if(nodes, is_user) == 1) {
+    const auto* apply = std::ranges::find_if(nodes, is_user)->as<ir::Apply>();
+    if (apply == nullptr) break;
+    nodes = apply->operands;
+    if (apply->op == ir::Operator::select && !is_user(nodes[0]) && !is_user(nodes[2]))
+      std::ranges::move(index_tests(nodes[0]), std::back_inserter(guards));
+  }
+  return guards;
 }
 
 Mask Evaluator::existing() const { return Mask(points_).within(points_.layout().bounds); }

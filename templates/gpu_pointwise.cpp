@@ -1,10 +1,12 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <random>
 
 #include "templates/arranger.h"
 #include "templates/candidates.h"
 #include "templates/cells.h"
+#include "templates/evaluator.h"
 #include "templates/staging.h"
 
 namespace kiln::templates {
@@ -12,9 +14,12 @@ namespace {
 
 constexpr int kSubgroup = 32;
 constexpr double kLineBytes = 128;
+constexpr double kSectorBytes = 32;
 /// What a processor can issue in the time that memory takes for one byte.
 constexpr double kInstructionsPerByte = 10;
 constexpr double kInstructionsPerDivision = 5;
+/// The value of the knob `prefetch`: what each processor writes between two bursts of reads.
+constexpr int kKibibytesInBurst = 512;
 
 /// The innermost axis that has more than one cell.
 template <class Axes>
@@ -41,6 +46,33 @@ double lines(const Touch& touch, const Tiling& tiling) {
   return count;
 }
 
+/// The share of all points at which some comparisons of indices hold, from a sample of them.
+double share_passing(const std::vector<ir::Condition>& guards, std::span<const ir::Variable> variables) {
+  constexpr int kSamples = 64;
+  std::minstd_rand random;  // NOLINT(cert-msc32-c,cert-msc51-cpp): the same on every run.
+  int passed = 0;
+  for (int sample = 0; sample < kSamples; ++sample) {
+    ir::Substitution point;
+    for (const ir::Variable& variable : variables)
+      point.emplace_back(variable, static_cast<int64_t>(random()) % variable.extent());
+    const auto fails = [&](const ir::Condition& guard) { return guard.substitute(point).decide() == false; };
+    passed += std::ranges::none_of(guards, fails) ? 1 : 0;
+  }
+  return static_cast<double>(passed) / kSamples;
+}
+
+/// Whether a map writes more than the cache holds, while guards leave it little to read. Memory loses time whenever it
+/// turns from writing to reading, so such reads are best made in a few bursts.
+bool mostly_writes(const Anchor& anchor) {
+  constexpr double kLeastBytes = 64 << 20;
+  const double written = anchor.survey.largest_store().bytes;
+  if (written < kLeastBytes || !anchor.survey.has_guards()) return false;
+  double read = 0;
+  for (const Touch* input : row_inputs(anchor))
+    read += input->bytes * share_passing(guards_of(input->access(), anchor.row_stores), anchor.kept);
+  return 6 * read <= written;
+}
+
 /// The arrangements that share one shape of cell.
 class Options {
  public:
@@ -50,6 +82,11 @@ class Options {
     aligned_ = cells_.align();
     accesses_ = cells_.accesses_by_touch();
     across_ = second_axis();
+    if (across_) {
+      const Touch& output = anchor.survey.largest_store();
+      const double pitch = output.stride(cells_.kept()[*across_].axis.variable()) * size_of(output.type->dtype);
+      splits_sectors_ = pitch > kLineBytes && std::fmod(pitch, kSectorBytes) != 0;
+    }
   }
 
   int points() const { return cells_.points(); }
@@ -62,6 +99,10 @@ class Options {
     Tiling& kept = arrangement.kept;
     if (int64_t{kept.repeats} * Tiling{kept.axes}.items() * arrangement.reduced.items() > kMostItems)
       return std::nullopt;
+    if (const int64_t ahead = knob(knobs, "prefetch"); ahead > 1 && is_ptx())
+      arrangement.steps_in_burst =
+          ceil_div((ahead << 10) * target_.processors, arrangement.points_in_group() * element_bytes());
+    arrangement.streamed = knob(knobs, "stores") == kPastCaches && is_ptx();
     const int tile = knob(knobs, "tile");
     const int cells = kept.threads * kept.repeats;
     if (tile == 1 || kept.axes.empty() || cells % tile != 0 || cells == tile) return arrangement;
@@ -79,9 +120,13 @@ class Options {
   }
 
   void propose(Candidates& candidates, Knobs knobs) const {
+    const bool bursts = is_ptx() && is_map() && mostly_writes(anchor_);
+    knobs["prefetch"] = candidates.values("prefetch", {bursts ? kKibibytesInBurst : 1}).front();
+    knobs["stores"] = candidates.choice("stores", bursts);
     const bool stageable = is_map() && across_ && knob(knobs, "patch") == 1;
-    const std::vector<int> tiles = across_ ? std::vector{1, 4, 8, 16, 32, stageable ? 64 : 1}
-                                           : std::vector{1, is_map() && cells_.kept().size() > 1 ? kSubgroup : 1};
+    const std::vector<int> tiles =
+        across_ ? std::vector{1, 4, 8, 16, 32, stageable ? 64 : 1, stageable && splits_sectors_ ? 256 : 1}
+                : std::vector{1, is_map() && cells_.kept().size() > 1 ? kSubgroup : 1};
     for (const int threads : candidates.threads({256, 128, 64})) {
       for (const int items :
            candidates.values("items", is_map() ? std::vector{1, 2, 4, 8, stageable ? 16 : 1} : std::vector{1})) {
@@ -99,6 +144,7 @@ class Options {
   }
 
  private:
+  bool is_ptx() const { return target_.backend == Backend::ptx; }
   bool is_map() const { return anchor_.stages.empty(); }
   int element_bytes() const { return size_of(anchor_.survey.touches().front().type->dtype); }
 
@@ -155,9 +201,15 @@ class Options {
     memory *= (is_map() ? traffic_cost(arrangement) * (1 + held / 1024) : 1 + held / 128) * (aligned_ ? 1 : 1.5) *
               (skewed ? 1.03 : 1);
     return std::cbrt(std::pow(memory, 3) + std::pow(issue, 3)) * (1 + 0.4 * (waste - 1)) *
-           distance(kept.threads, 128, 0.005) *
+           distance(kept.threads, is_map() && anchor_.survey.has_guards() ? 256 : 128, 0.005) *
            idleness(target_, static_cast<double>(arrangement.groups()), kept.threads, held / 16) *
+           (arrangement.reduced.cells() > 1 ? 1 + std::max(loaded_values() + held - 104, 0.0) / 128 : 1) *
            (is_rectangular(kept) ? (is_map() ? 1.005 : 1.04) : 1);
+  }
+
+  /// Roughly the registers that a cell's loads take.
+  double loaded_values() const {
+    return std::accumulate(accesses_.begin(), accesses_.end(), 0.0) * cells_.points() * Tiling{cells_.kept()}.lanes();
   }
 
   static bool is_rectangular(const Tiling& kept) {
@@ -180,7 +232,7 @@ class Options {
         static_cast<double>(input.neighbours > 1 ? output.neighbours : std::min<int64_t>(output.cells(), kSubgroup));
     const double height = arrangement.staged ? static_cast<double>(input.neighbours) : std::max(kSubgroup / width, 1.0);
     // Local memory takes in a whole rectangle, even where a guard would skip it.
-    return in_flight * (1 + 12 / (width * output.cell_size() * element_bytes())) *
+    return in_flight * (1 + (splits_sectors_ ? 80 : 12) / (width * output.cell_size() * element_bytes())) *
            (1 + 12 / (height * input.cell_size() * element_bytes())) *
            (arrangement.staged && anchor_.survey.has_guards() ? 1.5 : 1);
   }
@@ -189,6 +241,7 @@ class Options {
   const Anchor& anchor_;
   Cells cells_;
   bool aligned_ = true;
+  bool splits_sectors_ = false;  ///< Whether the edges of a rectangle of the output lie inside sectors.
   std::vector<double> accesses_;
   std::optional<std::size_t> across_;
 };

@@ -16,6 +16,10 @@ constexpr int kWorkingRegisters = 28;
 constexpr int kRegistersPerInput = 8;
 /// A thread that needs more than this may spill them.
 constexpr int kMostRegisters = 200;
+/// How many a compiler can save without spilling, where a work-group would not fit at all otherwise.
+constexpr int kSpareRegisters = 10;
+/// The value of the knob `prefetch`: for each processor, how much lies between what it reads and what it asks for.
+constexpr int kKibibytesAhead = 32;
 /// What a GPU's caches keep between two passes, for each processor.
 constexpr double kCacheBytes = 160 << 10;
 
@@ -66,7 +70,11 @@ class Options {
     Tiling& row = arrangement.reduced;
     row.repeats = knob(knobs, "items");
     if (!anchor_.totals.empty() && !anchor_.sums_columns()) deal_by_bands(anchor_, row);
-    row.repeats = static_cast<int>(std::min<int64_t>(row.repeats, ceil_div(row.cells(), team)));
+    const int wanted =
+        std::exchange(row.repeats, static_cast<int>(std::min<int64_t>(row.repeats, ceil_div(row.cells(), team))));
+    // What a short row has no use for goes to further rows.
+    if (anchor_.totals.empty() && cells_.lanes_reduce())
+      arrangement.kept.repeats = static_cast<int>(std::min<int64_t>(wanted / row.repeats, arrangement.kept.steps()));
     if (int64_t{arrangement.kept.items()} * arrangement.reduced.items() > kMostItems) return std::nullopt;
     arrangement.parts = ceil_div(arrangement.reduced.steps(), arrangement.trips().total());
     if (knob(knobs, "exchange") > static_cast<int>(Exchange::cluster)) return std::nullopt;
@@ -79,23 +87,21 @@ class Options {
       arrangement.resident_groups = resident_groups(arrangement);
     if (arrangement.exchange == Exchange::grid && !fit_grid(arrangement)) return std::nullopt;
     if (!anchor_.totals.empty() && !fit_totals(arrangement)) return std::nullopt;
+    if (const int64_t ahead = knob(knobs, "prefetch"); ahead > 1 && can_prefetch(arrangement))
+      arrangement.steps_ahead =
+          ceil_div((ahead << 10) * target_.processors, part_bytes(arrangement) * arrangement.parts);
     return arrangement;
   }
 
   void propose(Candidates& candidates, Knobs knobs) const {
     const int64_t row_cells = Tiling{cells_.reduced()}.cells();
-    const auto for_points = [&](int count) { return std::max(count / points(), 1); };
     for (const int threads : candidates.threads(proposed_threads())) {
       std::vector<int> teams;
       for (int team = 1; threads % team == 0 && team < 2 * row_cells; team *= 2) {
         if (is_promising(threads, team, row_cells)) teams.push_back(team);
       }
       for (const int team : candidates.values("team", teams)) {
-        const int64_t all = ceil_div(row_cells, team);
-        std::vector<int> counts = {all * points() <= 96 ? static_cast<int>(all) : 0};
-        for (const int count : {16, 32, 64})
-          counts.push_back(for_points(count) < all ? for_points(count) : static_cast<int>(all));
-        for (const int items : candidates.values("items", counts)) {
+        for (const int items : candidates.values("items", proposed_items(team, row_cells))) {
           knobs["threads"] = threads;
           knobs["team"] = team;
           knobs["items"] = items;
@@ -121,6 +127,18 @@ class Options {
     return threads;
   }
 
+  /// A whole row if that fits in registers, shares of a longer one, and several rows if they are tiny.
+  std::vector<int> proposed_items(int team, int64_t row_cells) const {
+    const auto for_points = [&](int count) { return std::max(count / points(), 1); };
+    const int64_t all = ceil_div(row_cells, team);
+    std::vector<int> counts = {all * points() <= (team >= 512 ? 104 : 96) ? static_cast<int>(all) : 0};
+    for (const int count : {16, 32, 64}) counts.push_back(static_cast<int>(std::min<int64_t>(for_points(count), all)));
+    // Rows that overlap stay in their own type.
+    if (spreads() && element_bytes() < 4 && all * points() > 1024) counts.push_back(for_points(128));
+    if (cells_.lanes_reduce() && all == 1 && row_cells * points() <= 16) counts.push_back(for_points(8));
+    return counts;
+  }
+
   /// Keeps the search short: a long row that lies along the lanes takes a whole work-group.
   bool is_promising(int threads, int team, int64_t row_cells) const {
     const bool largest = threads % (2 * team) != 0 || team >= row_cells;
@@ -129,7 +147,7 @@ class Options {
 
   /// Tries no split, as many parts as fill the device, as many as leave each few trips, and clusters.
   void propose_splits(Candidates& candidates, Knobs knobs) const {
-    knobs["parts"] = knobs["exchange"] = knobs["route"] = 1;
+    knobs["parts"] = knobs["exchange"] = knobs["route"] = knobs["prefetch"] = 1;
     const std::optional<Arrangement> whole = arrange(knobs);
     if (!whole) return;
     const int64_t steps = whole->reduced.steps();
@@ -147,18 +165,42 @@ class Options {
       const bool in_cluster = parts > 1 && parts <= target_.max_cluster();
       for (const int exchange :
            candidates.values("exchange", {in_cluster ? 3 : 1, parts > 1 && may_wait && !in_cluster ? 2 : 0})) {
-        const bool may_hold = spreads() && steps > parts && (parts == 1 || exchange != 1);
+        const bool may_hold = spreads() && (exchange == 2 || (steps > parts && (parts == 1 || exchange != 1)));
         for (const int route : candidates.values("route", {1, may_hold ? kThroughLocalMemory : 1})) {
           knobs["parts"] = parts;
           knobs["exchange"] = exchange;
           knobs["route"] = route;
-          if (const auto arrangement = arrange(knobs)) candidates.add(knobs, cost(*arrangement));
+          const std::optional<Arrangement> arrangement = arrange(knobs);
+          if (!arrangement) continue;
+          knobs["prefetch"] = candidates.values("prefetch", {is_starved(*arrangement) ? kKibibytesAhead : 1}).front();
+          candidates.add(knobs, cost(*arrangement));
         }
       }
     }
   }
 
+  /// The rows that each team of a resident grid takes.
+  static double rounds(const Arrangement& arrangement) {
+    return static_cast<double>(ceil_div(arrangement.kept.steps(), arrangement.rows_in_flight));
+  }
+
+  bool can_prefetch(const Arrangement& arrangement) const {
+    return target_.backend == Backend::ptx && spreads() && is_one_kernel(arrangement) && !anchor_.sums_columns() &&
+           !arrangement.overlaps_rows();
+  }
+
+  /// Whether a processor has too few rows or threads to keep memory busy while it computes.
+  bool is_starved(const Arrangement& arrangement) const {
+    if (!can_prefetch(arrangement)) return false;
+    if (arrangement.exchange == Exchange::grid) return cells_.kept_points() > 1 || rounds(arrangement) <= 2;
+    const int resident = resident_groups(arrangement);
+    return resident == 1 || arrangement.staged ||
+           (resident * arrangement.threads() <= 768 && resident * part_bytes(arrangement) <= 80 << 10);
+  }
+
   int registers(const Arrangement& arrangement) const {
+    if (arrangement.overlaps_rows())
+      return 2 * kWorkingRegisters + static_cast<int>(part_bytes(arrangement) / arrangement.threads() / 4);
     const int states = arrangement.kept.items() * arrangement.kept.lanes() * (spreads() ? 5 : 1);
     // A column also has its sums, and an operand such as a scale.
     const int each = held_ + (anchor_.sums_columns() ? static_cast<int>(anchor_.totals.size()) + 1 : 0);
@@ -173,22 +215,31 @@ class Options {
   }
 
   int64_t merging_bytes(const Arrangement& arrangement) const {
-    int64_t bytes = 0;
-    for (const Stage& stage : anchor_.stages) {
-      for (const ir::Reduce& reduce : stage.reductions)
-        bytes += arrangement.team().local_bytes(target_, arrangement.threads(), reduce, arrangement.kept.items(),
-                                                arrangement.kept.lanes());
-    }
+    const Tiling& kept = arrangement.kept;
+    const bool deals = arrangement.deals_lanes();
     // The parts of a row are merged by the same team, in local memory of their own.
-    return (arrangement.parts > 1 ? 2 * bytes : bytes) + subtotal_bytes(target_, anchor_, arrangement);
+    const int merges = arrangement.parts > 1 ? 2 : 1;
+    int64_t bytes = subtotal_bytes(target_, anchor_, arrangement);
+    for (const Stage& stage : anchor_.stages) {
+      for (const ir::Reduce& reduce : stage.reductions) {
+        bytes += merges * arrangement.merging_team().local_bytes(target_, arrangement.threads(), reduce, kept.items(),
+                                                                 deals ? 1 : kept.lanes());
+        if (deals) bytes += dealing_bytes(reduce, arrangement.team(), kept.lanes());
+      }
+    }
+    return bytes;
   }
 
   int resident_groups(const Arrangement& arrangement) const {
     const int threads = arrangement.threads();
-    const int64_t allocated = round_up(registers(arrangement), 8) * round_up(threads, target_.subgroup_size);
+    const auto fitting = [&](int each) {
+      return kRegisterFile / (round_up(each, 8) * round_up(threads, target_.subgroup_size));
+    };
+    const int needed = registers(arrangement);
+    const int64_t by_registers = std::max(fitting(needed), std::min<int64_t>(fitting(needed - kSpareRegisters), 1));
     const int64_t local = (arrangement.staged ? part_bytes(arrangement) : 0) + merging_bytes(arrangement) + 1024;
-    return static_cast<int>(std::min<int64_t>(
-        {kRegisterFile / allocated, target_.resident_threads / threads, target_.local_bytes / local, 16}));
+    return static_cast<int>(
+        std::min<int64_t>({by_registers, target_.resident_threads / threads, target_.local_bytes / local, 16}));
   }
 
   /// Sizes a resident grid, so that rows that are read again stay in the cache. False if not even one row fits.
@@ -234,7 +285,16 @@ class Options {
                   stages;
     const double exposed = std::clamp((128 << 10) / bytes_on_chip, 0.7, 3.0) * std::max(4.0 / resident, 1.0) *
                            (cells_.kept_points() > 1 ? 1.5 : 1);
-    const double once = (resident == 1 ? 1.2 : 1) + waits * exposed;
+    if (arrangement.overlaps_rows()) {
+      // Only the later stages wait, and the first row and the last overlap with nothing.
+      return (1.03 + waits * (stages - 0.8) / stages + 0.3 / rounds(arrangement)) *
+             std::sqrt(std::max((124 << 10) / bytes_on_chip, 1.0)) * (resident == 1 ? 1.2 : 1) *
+             distance(arrangement.threads(), 256, 0.03);
+    }
+    const double once = (resident > 1                                        ? 1
+                         : is_starved(arrangement) && arrangement.parts == 1 ? 1.08
+                                                                             : 1.2) +
+                        waits * exposed;
     if (arrangement.trips().total() == 1) return once;
     // Loops over local memory leave less in flight for each thread, and need more threads.
     if (arrangement.staged)
@@ -261,8 +321,8 @@ class Options {
     const auto parts = static_cast<double>(arrangement.parts);
     const double points = arrangement.points_in_trip();
     const double waste = static_cast<double>(arrangement.groups() * arrangement.steps) * arrangement.threads() * trips *
-                         reduced.repeats / static_cast<double>(kept.cells()) / static_cast<double>(reduced.cells()) *
-                         idle_share(reduced);
+                         reduced.repeats * kept.repeats / static_cast<double>(kept.cells()) /
+                         static_cast<double>(reduced.cells()) * idle_share(reduced);
     const double run =
         (arrangement.members_adjacent ? reduced.threads * reduced.lanes() : kept.threads * kept.lanes()) *
         element_bytes();
@@ -275,7 +335,10 @@ class Options {
     const double merges = std::log2(reduced.threads) + (parts > 1 ? 2 + 2 * read_back + std::log2(parts) : 0);
     const double merging =
         1 + (cells_.kept_points() > 1 && spreads() ? 0.25 : 0.1) * merges * cells_.kept_points() / (points * trips);
-    return work_ * shape * merging * (spreads() ? passes_cost(arrangement) : 1);
+    return work_ * shape * merging *
+           (spreads()                                   ? passes_cost(arrangement)
+            : arrangement.exchange == Exchange::cluster ? 1.08
+                                                        : 1);
   }
 
   const Target& target_;

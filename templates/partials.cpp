@@ -64,7 +64,9 @@ States Partials::merge(const Evaluator& rows, Team team) const {
     return static_cast<int>(std::bit_ceil<std::uint64_t>(ceil_div(parts_, each)));
   };
   const int shufflers = team.in_subgroup(emitter.target(), emitter.kernel().grid.threads);
-  team.size = std::clamp(enough(kLoadsInFlight), std::min(shufflers, enough(1)), team.size);
+  // Smaller teams would each read all the states, and coherent reads queue for their few lines in the shared cache.
+  const bool is_contended = buffers_.front().front().coherent && parts_ > shufflers;
+  if (!is_contended) team.size = std::clamp(enough(kLoadsInFlight), std::min(shufflers, enough(1)), team.size);
 
   const ir::Variable part("part", parts_);
   const Tiling tiling{.axes = {{.axis = {{part}, parts_}}},

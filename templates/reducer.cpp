@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <iterator>
 #include <limits>
+#include <map>
+#include <utility>
 
 namespace kiln::templates {
 
@@ -16,6 +18,10 @@ namespace {
 enum Moment : std::uint8_t { kCount, kMean, kSquares };
 /// The fields of `argmax` and `argmin`. The position is unsigned, so that the -1 of an empty state loses every tie.
 enum Best : std::uint8_t { kValue, kPosition };
+
+/// How many terms may share an origin: those of one lane, and those of all lanes.
+constexpr int64_t kMostGathered = 16;
+constexpr int64_t kMostGatheredLanes = 32;
 
 bool is_moment(ir::Reducer kind) { return kind == ir::Reducer::mean || kind == ir::Reducer::var; }
 bool finds_position(ir::Reducer kind) { return kind == ir::Reducer::argmax || kind == ir::Reducer::argmin; }
@@ -76,12 +82,13 @@ State Reducer::of_term(Value term, Value present, Value position) const {
   return state;
 }
 
+bool Reducer::has_cheap_extremes() const { return builder_->target().backend == Backend::ptx && type_ == DType::f32; }
+
 /// Left to right, so that a sum of products is a chain of multiply-adds; then across lanes and threads, by halves.
 Value Reducer::fold(Operator op, const std::vector<Operand>& operands, const Reach& reach, bool may_drop_nan) const {
   kir::Builder& builder = *builder_;
   const auto combine = [&](Value a, Value b) {
-    // A CPU needs one instruction for this selection, and three to propagate NaN.
-    if (!may_drop_nan || op == Operator::add || builder_->target().is_simt()) return builder.apply(op, {a, b});
+    if (!may_drop_nan || op == Operator::add || has_cheap_extremes()) return builder.apply(op, {a, b});
     return builder.select(builder.apply(Operator::less, op == Operator::min ? Values{a, b} : Values{b, a}), a, b);
   };
   const Value nothing = neutral(builder, op, builder.type(operands.front().value).element);
@@ -108,7 +115,7 @@ State Reducer::merge(std::span<const State> states, const Reach& reach) const {
                        [&](const State& s) { return !builder_->is_false(s.present); });
   if (possible.empty()) return empty();
   if (possible.size() == 1 && !possible[0].present && reach.lanes == 1 && reach.partners.empty()) return possible[0];
-  if (is_moment(kind_)) return merge_moments(possible, reach);
+  if (is_moment(kind_)) return merge_moments(gather_terms(possible, reach.lanes), {.partners = reach.partners});
   if (finds_position(kind_)) return merge_best(possible, reach);
   return {{fold(operator_of(kind_), field_of(possible, 0), reach)}};
 }
@@ -122,62 +129,68 @@ std::vector<Reducer::Operand> Reducer::field_of(std::span<const State> states, s
 
 /// Distances from the first term are exactly 0 where all are equal. They need neither a division nor a second look at
 /// the terms, and with so few terms their squares cancel little.
-State Reducer::moments_of(std::span<const Value> terms) const {
+Values Reducer::moments_of(std::span<const State> terms, int lanes) const {
   constexpr std::size_t kChain = 4;
   kir::Builder& builder = *builder_;
   const auto number = [&](double value) { return builder.constant(type_, value); };
+  const Value leading = lanes > 1 ? builder.lane(terms[0].fields[kMean], 0) : terms[0].fields[kMean];
   const Value is_finite = builder.apply(
-      Operator::less, {builder.apply(Operator::abs, {terms[0]}), builder.constant(type_, ir::highest(type_))});
-  const Value origin = builder.named("origin", builder.select(is_finite, terms[0], number(0)));
+      Operator::less, {builder.apply(Operator::abs, {leading}), builder.constant(type_, ir::highest(type_))});
+  const Value origin = builder.named("origin", builder.select(is_finite, leading, number(0)));
   std::vector<Operand> sums;
   std::vector<Operand> squares;
   for (std::size_t first = 0; first < terms.size(); first += kChain) {
     std::vector<Operand> distances;
     std::vector<Operand> products;
-    for (const Value term : terms.subspan(first, std::min(kChain, terms.size() - first))) {
-      const Value distance = builder.named("distance", builder.apply(Operator::subtract, {term, origin}));
+    for (const State& term : terms.subspan(first, std::min(kChain, terms.size() - first))) {
+      const Value distance = builder.named("distance", builder.apply(Operator::subtract, {term.fields[kMean], origin}));
       distances.push_back({distance});
       products.push_back({builder.apply(Operator::multiply, {distance, distance})});
     }
     sums.push_back({fold(Operator::add, distances, {})});
     squares.push_back({fold(Operator::add, products, {})});
   }
-  const auto count = static_cast<double>(terms.size());
-  const Value total = fold(Operator::add, sums, {});
+  const auto count = static_cast<double>(terms.size() * lanes);
+  const Value total = fold(Operator::add, sums, {.lanes = lanes});
   const Value shift = builder.apply(Operator::multiply, {total, number(1 / count)});
-  State state{{number(count), builder.apply(Operator::add, {origin, shift})}};
+  Values fields = {number(count), builder.apply(Operator::add, {origin, shift})};
   if (kind_ == ir::Reducer::var) {
-    state.fields.push_back(builder.apply(
-        Operator::subtract, {fold(Operator::add, squares, {}), builder.apply(Operator::multiply, {total, shift})}));
+    fields.push_back(builder.apply(Operator::subtract, {fold(Operator::add, squares, {.lanes = lanes}),
+                                                        builder.apply(Operator::multiply, {total, shift})}));
   }
-  return state;
+  return fields;
 }
 
-std::vector<State> Reducer::gather_terms(std::span<const State> states) const {
-  constexpr std::size_t kFewest = 4;
-  constexpr std::size_t kMost = 16;
-  Values terms;
+std::vector<State> Reducer::gather_terms(std::span<const State> states, int lanes) const {
+  constexpr int64_t kFewest = 4;
+  const int64_t most = std::max<int64_t>(lanes > 1 ? kMostGatheredLanes / lanes : kMostGathered, 1);
+  const auto is_term = [&](const State& state) {
+    return builder_->as_constant(state.fields[kCount]) == ir::Scalar{1.0} &&
+           (lanes == 1 || (!has_cheap_extremes() && (!state.present || builder_->type(state.present).lanes == 1)));
+  };
+  std::map<Value, std::vector<State>> together;
   std::vector<State> gathered;
-  for (const State& state : states) {
-    const bool is_term = !state.present && builder_->as_constant(state.fields[kCount]) == ir::Scalar{1.0};
-    is_term ? terms.push_back(state.fields[kMean]) : gathered.push_back(state);
+  for (const State& state : states) (is_term(state) ? together[state.present] : gathered).push_back(state);
+  for (auto& [present, terms] : together) {
+    if (std::ssize(terms) * lanes < kFewest) std::ranges::move(std::exchange(terms, {}), std::back_inserter(gathered));
   }
-  if (terms.size() < kFewest) return {states.begin(), states.end()};
-  for (std::span rest(terms); !rest.empty();) {
-    const std::size_t count = rest.size() / ceil_div(rest.size(), kMost);
-    gathered.push_back(moments_of(rest.first(count)));
-    rest = rest.subspan(count);
+  if (lanes > 1 && !gathered.empty()) gathered = {merge_moments(gathered, {.lanes = lanes})};
+  for (const auto& [present, terms] : together) {
+    for (std::span rest(terms); !rest.empty();) {
+      const std::size_t count = rest.size() / ceil_div(rest.size(), most);
+      gathered.push_back({moments_of(rest.first(count), lanes), present});
+      rest = rest.subspan(count);
+    }
   }
   return gathered;
 }
 
 /// The mean is kept between the least and the greatest of the means that it comes from. That makes it exact where they
 /// are all the same, and then the squares are exactly 0.
-State Reducer::merge_moments(std::span<const State> states, const Reach& reach) const {
+State Reducer::merge_moments(std::vector<State> parts, const Reach& reach) const {
   kir::Builder& builder = *builder_;
-  std::vector<State> parts =
-      builder_->target().is_simt() ? std::vector(states.begin(), states.end()) : gather_terms(states);
-  if (parts.size() == 1 && !parts[0].present && reach.lanes == 1 && reach.partners.empty()) return parts[0];
+  const auto is_sure = [&](const State& part) { return !part.present || builder.is_true(part.present); };
+  if (parts.size() == 1 && is_sure(parts[0]) && reach.lanes == 1 && reach.partners.empty()) return {parts[0].fields};
   for (State& part : parts) {
     const Value filled = builder.apply(Operator::less, {builder.constant(type_, 0), part.fields[kCount]});
     part.present = part.present ? builder.apply(Operator::bit_and, {part.present, filled}) : filled;

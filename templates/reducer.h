@@ -42,14 +42,16 @@ class Reducer {
     kir::Value present;  ///< As in a `State`.
   };
   static std::vector<Operand> field_of(std::span<const State> states, std::size_t field);
+  /// Whether `min` and `max` are one instruction. Elsewhere it takes twice those of a selection to propagate NaN.
+  bool has_cheap_extremes() const;
   /// With `may_drop_nan`, the least or the greatest of values that include NaN may be any of them.
   kir::Value fold(ir::Operator op, const std::vector<Operand>& operands, const Reach& reach,
                   bool may_drop_nan = false) const;
-  /// The state of a few terms that all exist.
-  State moments_of(std::span<const kir::Value> terms) const;
-  /// The same states, with those that are one sure term each taken together.
-  std::vector<State> gather_terms(std::span<const State> states) const;
-  State merge_moments(std::span<const State> states, const Reach& reach) const;
+  /// The fields of a few terms that all exist, merged over their `lanes` too.
+  kir::Values moments_of(std::span<const State> terms, int lanes) const;
+  /// The same states, merged over their `lanes`, and with the single terms that are present together taken together.
+  std::vector<State> gather_terms(std::span<const State> states, int lanes) const;
+  State merge_moments(std::vector<State> parts, const Reach& reach) const;
   State merge_best(std::span<const State> states, const Reach& reach) const;
 
   Emitter* builder_;

@@ -12,6 +12,8 @@ namespace {
 
 constexpr int64_t kShortestVector = 8;
 constexpr double kLeastReuse = 64;
+/// Less work does not pay for a further launch.
+constexpr double kLeastPointsOnGpu = 1 << 27;
 
 /// The dimension of an input that should be its fastest, and is not.
 std::optional<int> dimension_to_turn(const Touch& input, const ir::Variable& along_lanes, double points) {
@@ -44,7 +46,7 @@ ir::Group add_copy(ir::Program& program, ir::TensorId original, int fastest) {
 }  // namespace
 
 std::optional<Repacked> repack(const Problem& problem) {
-  const std::optional<Anchor> anchor = problem.target.is_simt() ? std::nullopt : find_anchor(problem);
+  const std::optional<Anchor> anchor = find_anchor(problem);
   if (!anchor) return std::nullopt;
   const Touch& output = anchor->survey.largest_store();
   const auto along_lanes = std::ranges::find_if(anchor->kept, [&](const ir::Variable& variable) {
@@ -53,6 +55,7 @@ std::optional<Repacked> repack(const Problem& problem) {
   if (along_lanes == anchor->kept.end()) return std::nullopt;
 
   const double points = ir::points_of(anchor->kept) * ir::points_of(anchor->reduced);
+  if (problem.target.is_simt() && points < kLeastPointsOnGpu) return std::nullopt;
   std::optional<Repacked> repacked;
   std::map<ir::TensorId, ir::TensorId> copy_of;
   for (const Touch& input : anchor->survey.touches()) {

@@ -8,7 +8,7 @@
 namespace kiln::templates {
 
 /// A group that reads copies of those small inputs that lie across its output, as the filters of a channels-last
-/// depthwise convolution do. A CPU would otherwise gather each vector of them again for every cell.
+/// depthwise convolution do. Each vector of them would otherwise be gathered again for every cell.
 struct Repacked {
   ir::Program program;
   std::vector<ir::Group> copies;  ///< Each stores one tensor, for which the workspace has no room yet.

@@ -9,6 +9,21 @@ using ir::Condition;
 using ir::Index;
 using kir::Values;
 
+namespace {
+
+/// The one row of a step that a thread has after `deal_lanes`.
+ir::Layout dealt_layout(const Arrangement& arrangement, const Index& step, const Index& thread) {
+  const Index row = arrangement.merging_team().number(thread);
+  const int lanes = arrangement.kept.lanes();
+  ir::Layout layout = arrangement.kept.layout(step, row / lanes);
+  const ir::Substitution own = {{std::exchange(layout.lane, {"lane", 1}), row % lanes}};
+  for (auto& [variable, coordinate] : layout.coordinates) coordinate = coordinate.substitute(own);
+  for (Condition& bound : layout.bounds) bound = bound.substitute(own);
+  return layout;
+}
+
+}  // namespace
+
 Share::Share(Emitter& emitter, const Anchor& anchor, const Arrangement& arrangement, const Index& step, ir::Layout rows,
              Index part)
     : emitter_(emitter),
@@ -16,7 +31,9 @@ Share::Share(Emitter& emitter, const Anchor& anchor, const Arrangement& arrangem
       arrangement_(arrangement),
       part_(std::move(part)),
       member_(arrangement.team().member(emitter.thread_id())),
-      rows_({emitter, named(std::move(rows)), arrangement.vector_width}) {
+      rows_({emitter, named(std::move(rows)), arrangement.vector_width}),
+      merged_rows_(arrangement.deals_lanes() ? Points(emitter, dealt_layout(arrangement, step, emitter.thread_id()), 1)
+                                             : rows_.points()) {
   if (arrangement.staged && anchor.stages.empty() && emitter.target().is_simt())
     stage_turned_inputs(rows_, anchor, arrangement.kept, step);
 }
@@ -46,14 +63,17 @@ States Share::reduce(const Stage& stage) {
   States states = accumulate(rows_, stage.reductions, arrangement_.trips(), arrangement_.reduced.lanes(), inner);
   for (const auto& [term, region] : kept) rows_.keep(term, region, slot_);
   look_at_next_row();
-  return merge_team(rows_, stage.reductions, std::move(states), arrangement_.team());
+  for (std::size_t r = 0; arrangement_.deals_lanes() && r < states.size(); ++r)
+    states[r] = {deal_lanes(emitter_, stage.reductions[r], states[r][0], arrangement_.team(), rows_.points().lanes())};
+  return merge_team(merged_rows_, stage.reductions, std::move(states), arrangement_.merging_team());
 }
 
 void Share::publish(const Partials& partials, const States& states) {
-  partials.write(rows_, states, part_, {Condition::zero(member_)});
+  partials.write(merged_rows_, states, part_,
+                 {Condition::zero(arrangement_.merging_team().member(emitter_.thread_id()))});
 }
 
-States Share::collect(const Partials& partials) { return partials.merge(rows_, arrangement_.team()); }
+States Share::collect(const Partials& partials) { return partials.merge(merged_rows_, arrangement_.merging_team()); }
 
 void Share::finish(const Stage& stage, const States& states) {
   for (const auto& [node, reduction] : stage.results) {
@@ -61,7 +81,10 @@ void Share::finish(const Stage& stage, const States& states) {
     const ir::Reducer wanted = node.as<ir::Reduce>()->reducer;
     Tile tile;
     for (const State& state : states[reduction]) {
-      tile.push_back(emitter_.named(std::string(name_of(wanted)), reducer.finish(state, wanted)));
+      kir::Value result = reducer.finish(state, wanted);
+      if (arrangement_.deals_lanes())
+        result = gather_lanes(emitter_, result, arrangement_.team(), rows_.points().lanes());
+      tile.push_back(emitter_.named(std::string(name_of(wanted)), result));
     }
     rows_.define(node, std::move(tile));
   }
@@ -132,31 +155,50 @@ void Share::look_at_next_row() {
                         input->position.coefficient(rows.axis.variable()).value_or(0) * rows.cell_size());
 }
 
-void Share::hold_inputs() {
+std::vector<Region> Share::add_holders(Emitter& emitter, const Anchor& anchor, const Arrangement& arrangement) {
+  std::vector<Region> holders;
+  for (const Touch* input : row_inputs(anchor)) {
+    holders.push_back(emitter.region({.name = "held_" + emitter.problem().program.tensors[input->tensor].name,
+                                      .element = input->type->dtype,
+                                      .space = kir::Space::local,
+                                      .elements = arrangement.points_in_group()}));
+  }
+  return holders;
+}
+
+void Share::load_inputs() {
+  for (const Touch* input : row_inputs(anchor_)) rows_.nested(row_layout(0)).evaluate(input->access());
+}
+
+void Share::hold_inputs(std::span<const Region> holders) {
   constexpr int kLoadsInFlight = 16;
   const int64_t trips = arrangement_.trips().total();
   const int64_t batch = std::max(kLoadsInFlight / (rows_.points().items() * arrangement_.reduced.items()), 1);
-  for (const Touch* input : row_inputs(anchor_)) {
-    const Region held = emitter_.region({.name = "held_" + emitter_.problem().program.tensors[input->tensor].name,
-                                         .element = input->type->dtype,
-                                         .space = kir::Space::local,
-                                         .elements = slot_.extent()});
+  for (auto held = holders.begin(); const Touch* input : row_inputs(anchor_)) {
     for (int64_t first = 0; first < trips; first += batch) {
       std::vector<std::pair<Points, Tile>> loaded;
       for (int64_t trip = first; trip < std::min(first + batch, trips); ++trip) {
         Evaluator points = rows_.nested(row_layout(trip));
         loaded.emplace_back(points.points(), points.evaluate(input->access()));
       }
-      for (const auto& [points, tile] : loaded) templates::store(points, held, slot_, Mask(points), tile);
+      for (const auto& [points, tile] : loaded) templates::store(points, *held, slot_, Mask(points), tile);
     }
-    rows_.keep(input->access(), held, slot_);
+    ++held;
   }
 }
 
+void Share::read_from(std::span<const Region> holders) {
+  for (auto held = holders.begin(); const Touch* input : row_inputs(anchor_))
+    rows_.keep(input->access(), *held++, slot_);
+}
+
 void Share::prefetch_inputs() {
-  const Evaluator first = rows_.nested(row_layout(0));
-  for (const Touch* input : row_inputs(anchor_))
-    prefetch(first.points(), emitter_.tensor(input->tensor), input->position);
+  emitter_.repeat("trip", arrangement_.trips().total(), {}, [&](const Index& trip, const Values&) {
+    const Points points = rows_.points().nested(row_layout(trip));
+    for (const Touch* input : row_inputs(anchor_))
+      prefetch(points, emitter_.tensor(input->tensor), input->position, guards_of(input->access(), anchor_.row_stores));
+    return Values{};
+  });
 }
 
 void Share::sweep_row(const std::function<void(Evaluator&, const Index& trip)>& visit) {

@@ -25,12 +25,17 @@ class Share {
   void store(const ColumnSums& sums);
   void store(const Subtotals& subtotals);
 
-  /// Copies this part of the rows to local memory, where each thread has slots of its own, and reads it there from now
-  /// on.
-  void hold_inputs();
+  /// Local memory for a work-group's part of each large input, in which each thread has slots of its own.
+  static std::vector<Region> add_holders(Emitter& emitter, const Anchor& anchor, const Arrangement& arrangement);
+  /// Starts the loads of the first trip now, ahead of whatever uses them.
+  void load_inputs();
+  /// Copies this part of the rows to local memory.
+  void hold_inputs(std::span<const Region> holders);
+  /// Reads it there from now on.
+  void read_from(std::span<const Region> holders);
   /// Reads some inputs from the buffers that they have been turned into.
   void read_from(std::span<const Turned> inputs);
-  /// Asks for what the first trip will read.
+  /// Asks for what the trips will read.
   void prefetch_inputs();
 
  private:
@@ -53,6 +58,7 @@ class Share {
   ir::Index part_;
   ir::Index member_;
   Evaluator rows_;
+  Evaluator merged_rows_;  ///< Those whose states this thread has, from `reduce` or `collect` until `finish`.
   ir::Variable slot_{"slot", arrangement_.points_in_group()};  ///< Where a point is held, or its term kept.
 };
 

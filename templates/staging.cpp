@@ -1,10 +1,8 @@
 #include "templates/staging.h"
 
 #include <algorithm>
-#include <iterator>
 #include <numeric>
 #include <ranges>
-#include <unordered_set>
 
 #include "support/error.h"
 #include "templates/cells.h"
@@ -82,26 +80,6 @@ std::vector<const Touch*> inputs_across(const Survey& survey, const AxisTiling& 
     if (std::ssize(inputs) < kMostStagedInputs) inputs.push_back(&touch);
   }
   return inputs;
-}
-
-/// Comparisons of indices that hold wherever the stores need `access`.
-std::vector<ir::Condition> guards_of(const ir::Expr& access, const std::vector<ir::Store>& stores) {
-  std::vector<ir::Expr> nodes;
-  for (const ir::Store& store : stores) nodes.push_back(store.value);
-  std::unordered_set<ir::Expr> users = {access};
-  const auto is_user = [&](const ir::Expr& node) { return users.contains(node); };
-  for (const ir::Expr& node : ir::post_order(nodes)) {
-    if (std::ranges::any_of(ir::children(node), is_user)) users.insert(node);
-  }
-  std::vector<ir::Condition> guards;
-  while (std::ranges::count_if(nodes, is_user) == 1) {
-    const auto* apply = std::ranges::find_if(nodes, is_user)->as<ir::Apply>();
-    if (apply == nullptr) break;
-    nodes = apply->operands;
-    if (apply->op == ir::Operator::select && !is_user(nodes[0]) && !is_user(nodes[2]))
-      std::ranges::move(index_tests(nodes[0]), std::back_inserter(guards));
-  }
-  return guards;
 }
 
 /// The same rectangle, with lanes and neighbouring threads along its outer axis.

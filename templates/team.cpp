@@ -39,6 +39,16 @@ int shufflers_of(Team team, const Target& target, int threads, const ir::Reduce&
   return too_many ? 1 : team.in_subgroup(target, threads);
 }
 
+kir::BufferId add_local(Emitter& emitter, std::string name, DType type, int64_t elements) {
+  return emitter.add_buffer(
+      {.name = std::move(name), .element = type, .space = kir::Space::local, .elements = elements});
+}
+
+kir::Address vector_at(Emitter& emitter, kir::BufferId buffer, const Index& slot, int lanes) {
+  const int aligned = std::min(lanes, kAlignment / size_of(emitter.kernel().buffers[buffer].element));
+  return emitter.address(buffer, slot * lanes, aligned);
+}
+
 /// One trip through local memory. Before it, runs of `agreed` members hold the same states; after it, `radix` runs do.
 class Round {
  public:
@@ -56,10 +66,8 @@ class Round {
     std::vector<kir::BufferId> buffers;
     buffers.reserve(fields.size());
     for (const DType type : fields) {
-      buffers.push_back(emitter_.add_buffer({.name = std::string("shared_").append(name_of(reduce.reducer)),
-                                             .element = type,
-                                             .space = kir::Space::local,
-                                             .elements = static_cast<int64_t>(batch) * slots_ * lanes_}));
+      buffers.push_back(add_local(emitter_, std::string("shared_").append(name_of(reduce.reducer)), type,
+                                  static_cast<int64_t>(batch) * slots_ * lanes_));
     }
     for (std::size_t first = 0; first < tile.size(); first += batch) {
       const std::span<State> states = std::span(tile).subspan(first, std::min(batch, tile.size() - first));
@@ -73,8 +81,7 @@ class Round {
 
  private:
   kir::Address address(kir::BufferId buffer, std::size_t place, const Index& slot) const {
-    const int aligned = std::min(lanes_, kAlignment / size_of(emitter_.kernel().buffers[buffer].element));
-    return emitter_.address(buffer, (slot + static_cast<int64_t>(place) * slots_) * lanes_, aligned);
+    return vector_at(emitter_, buffer, slot + static_cast<int64_t>(place) * slots_, lanes_);
   }
 
   void write(const std::vector<kir::BufferId>& buffers, std::span<const State> states) const {
@@ -145,6 +152,41 @@ States merge_team(const Evaluator& rows, std::span<const ir::Reduce> reductions,
     }
   }
   return states;
+}
+
+State deal_lanes(Emitter& emitter, const ir::Reduce& reduce, const State& state, Team team, int lanes) {
+  const Index thread = emitter.thread_id();
+  const Team dealt = team.dealt(lanes);
+  std::vector<std::pair<std::size_t, kir::BufferId>> buffers;
+  for (std::size_t field = 0; field < state.fields.size(); ++field) {
+    const Value value = state.fields[field];
+    if (emitter.as_constant(value)) continue;
+    const kir::BufferId buffer = add_local(emitter, std::string("dealt_").append(name_of(reduce.reducer)),
+                                           emitter.type(value).element, int64_t{team.size} * dealt.stride);
+    emitter.store(vector_at(emitter, buffer, thread, lanes), emitter.broadcast(value, lanes));
+    buffers.emplace_back(field, buffer);
+  }
+  emitter.barrier();
+  std::vector<State> states(lanes, state);
+  for (int i = 0; i < lanes; ++i) {
+    const Index slot = (dealt.member(thread) * lanes + i) * dealt.stride + dealt.number(thread);
+    for (const auto& [field, buffer] : buffers) states[i].fields[field] = emitter.load(emitter.address(buffer, slot));
+  }
+  return Reducer(emitter, reduce).merge(states);
+}
+
+Value gather_lanes(Emitter& emitter, Value value, Team team, int lanes) {
+  const Index thread = emitter.thread_id();
+  const Team dealt = team.dealt(lanes);
+  const kir::BufferId buffer = add_local(emitter, "gathered", emitter.type(value).element, dealt.stride);
+  emitter.store(emitter.address(buffer, dealt.number(thread)), value,
+                emitter.test(ir::Condition::zero(dealt.member(thread))));
+  emitter.barrier();
+  return emitter.load(vector_at(emitter, buffer, team.number(thread), lanes), lanes);
+}
+
+int64_t dealing_bytes(const ir::Reduce& reduce, Team team, int lanes) {
+  return state_bytes(reduce) * lanes * team.stride * (team.size + 1);
 }
 
 }  // namespace kiln::templates

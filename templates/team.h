@@ -14,6 +14,8 @@ struct Team {
   ir::Index number(const ir::Index& thread) const {
     return thread / (int64_t{stride} * size) * stride + thread % stride;
   }
+  /// The teams that its threads form once `deal_lanes` has given each one lane.
+  Team dealt(int lanes) const { return {size / lanes, stride * lanes}; }
   /// How many members are in one subgroup.
   int in_subgroup(const Target& target, int threads) const;
   /// The most local memory that `merge_team` takes for one reduction.
@@ -22,5 +24,14 @@ struct Team {
 
 /// Merges the states of a team, so that every member has the same ones. All threads of the work-group take part.
 States merge_team(const Evaluator& rows, std::span<const ir::Reduce> reductions, States states, Team team);
+
+/// Where each thread has a vector of rows, a team would merge every lane in every member. This gives each thread one
+/// lane instead: lane `l` of team `t` goes to team `t * lanes + l` of `team.dealt(lanes)`, merged over `lanes` members.
+/// The teams must be interleaved, and fill the work-group.
+State deal_lanes(Emitter& emitter, const ir::Reduce& reduce, const State& state, Team team, int lanes);
+/// The way back, for a value that all members of a dealt team have.
+kir::Value gather_lanes(Emitter& emitter, kir::Value value, Team team, int lanes);
+/// The local memory that both take for one reduction.
+int64_t dealing_bytes(const ir::Reduce& reduce, Team team, int lanes);
 
 }  // namespace kiln::templates

@@ -194,7 +194,8 @@ Value chunk_mask(Emitter& emitter, const Chunk& chunk, const Mask& mask, bool wh
 }
 
 /// Asks for what lies `distance` elements past each cache line of vectors.
-void prefetch(Emitter& emitter, const std::vector<Chunk>& chunks, int64_t distance, int element_bytes) {
+void prefetch(Emitter& emitter, const std::vector<Chunk>& chunks, int64_t distance, int element_bytes,
+              std::span<const Mask> guards = {}) {
   const int64_t line = emitter.target().is_simt() ? 0 : kCacheLineBytes / element_bytes;
   std::vector<kir::Address> asked;
   for (const Chunk& chunk : chunks) {
@@ -204,7 +205,11 @@ void prefetch(Emitter& emitter, const std::vector<Chunk>& chunks, int64_t distan
       return other.index == address.index && std::abs(other.displacement - address.displacement) < line;
     };
     if ((chunk.width() == 1 && distance != 0) || std::ranges::any_of(asked, is_near)) continue;
-    emitter.emit(kir::Call{.builtin = kir::Builtin::prefetch, .address = asked.emplace_back(address)});
+    Value wanted = emitter.boolean(true);
+    for (const Mask& guard : guards)
+      wanted = emitter.apply(ir::Operator::bit_and, {wanted, chunk_mask(emitter, chunk, guard, true)});
+    emitter.emit(kir::Call{kir::Builtin::prefetch, emitter.is_true(wanted) ? kir::Values{} : kir::Values{wanted},
+                           asked.emplace_back(address)});
   }
 }
 
@@ -252,9 +257,13 @@ void store(const Points& points, const Region& region, const Index& position, co
   }
 }
 
-void prefetch(const Points& points, const Region& region, const Index& position) {
+void prefetch(const Points& points, const Region& region, const Index& position,
+              std::span<const ir::Condition> guards) {
   Emitter& emitter = points.emitter();
-  prefetch(emitter, Cutter(points, region).cut(position), 0, size_of(emitter.kernel().buffers[region.buffer].element));
+  std::vector<Mask> masks;
+  for (const ir::Condition& guard : guards) masks.emplace_back(points).where({guard});
+  prefetch(emitter, Cutter(points, region).cut(position), 0, size_of(emitter.kernel().buffers[region.buffer].element),
+           masks);
 }
 
 void prefetch(const Points& points, const ir::Access& access) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "templates/points.h"
 
 /// Moves tiles to and from memory. Whatever their order in the tile, the elements that a thread touches are merged
@@ -15,8 +17,9 @@ Tile load(const Points& points, const Region& region, const ir::Index& position,
 
 void store(const Points& points, const Region& region, const ir::Index& position, const Mask& mask, const Tile& tile);
 
-/// Asks for what `load` would read to be brought near.
-void prefetch(const Points& points, const Region& region, const ir::Index& position);
+/// Asks for what `load` would read to be brought near, but for vectors throughout which a guard fails.
+void prefetch(const Points& points, const Region& region, const ir::Index& position,
+              std::span<const ir::Condition> guards = {});
 /// The same for a tensor that is too large for a CPU's own caches, unless its subscripts are read from data.
 void prefetch(const Points& points, const ir::Access& access);
 
