@@ -10,13 +10,14 @@
 #include "support/error.h"
 #include "templates/bricks.h"
 #include "templates/templates.h"
+#include "templates/tolerance.h"
 
 namespace kiln::templates {
 namespace {
 
 /// The most particular come first: the first that matches a group is its default.
-constexpr std::array kTemplates = {&kScan,    &kScatter, &kContraction, &kBlocked, &kTotals,
-                                   &kColumns, &kRows,    &kWindow,      &kReduce,  &kMap};
+constexpr std::array kTemplates = {&kScan,    &kScatter, &kContraction, &kDiagonal, &kBlocked, &kTotals,
+                                   &kColumns, &kRows,    &kWindow,      &kReduce,   &kMap};
 
 const Template& template_named(std::string_view name) {
   std::vector<std::string_view> names;
@@ -72,7 +73,7 @@ std::vector<Schedule> candidate_schedules(const Problem& problem, const Schedule
     const bool is_needless_fallback =
         one == &kMap && !schedules.empty() && schedules.back().template_name != kTotals.name;
     // Emulated tensor cores take a driver many seconds to compile, so they run only when they are asked for.
-    const bool is_emulated = one == &kContraction && problem.target.backend == Backend::opencl;
+    const bool is_emulated = (one == &kContraction || one == &kDiagonal) && problem.target.backend == Backend::opencl;
     if (wanted != nullptr ? one != wanted : is_needless_fallback || is_emulated) continue;
     std::optional<std::vector<Knobs>> candidates = candidates_of(*one, problem, request.knobs);
     if (!candidates && one == wanted) refuse("the {} template cannot compute {}", one->name, result_name(problem));
@@ -100,6 +101,7 @@ Steps lower(const Problem& problem, const Schedule& schedule, const std::string&
       has_second_pass ? with_totals_afterwards(problem, schedule, memory) : steps_of(problem, schedule, memory);
   const auto kernels =
       std::ranges::count_if(steps, [](const auto& step) { return std::holds_alternative<kir::Kernel>(step); });
+  const bool rough_math = problem.target.is_simt() && tolerates_rough_math(problem.group);
   int number = 0;
   for (auto& step : steps) {
     auto* kernel = std::get_if<kir::Kernel>(&step);
@@ -108,6 +110,7 @@ Steps lower(const Problem& problem, const Schedule& schedule, const std::string&
     kernel->comment = fmt::format("{}: {}\n{} work-groups of {} threads{}\n{}", schedule.template_name,
                                   to_string(schedule.knobs), kernel->grid.groups, kernel->grid.threads,
                                   kernel->bricks == 1 ? "" : " for each brick", kernel->comment);
+    kernel->rough_math = rough_math;
     kir::verify(*kernel);
   }
   return steps;

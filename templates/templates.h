@@ -20,6 +20,9 @@ extern const Template kColumns;
 extern const Template kContraction;
 /// The same on a CPU, in blocks that fit its caches and registers. The terms may be any function of two elements.
 extern const Template kBlocked;
+/// Sums of products with many taps for each channel, as the filter gradient of a depthwise convolution, on tensor
+/// cores.
+extern const Template kDiagonal;
 /// Running reductions along an index, at linear cost.
 extern const Template kScan;
 /// Reductions whose terms each name their result, as in a histogram, at linear cost.

@@ -96,6 +96,20 @@ TEST_CASE("a user's product may compute its operands, and mask them by rows") {
   check_everywhere(with(spec, {{"splits", 1}, {"tile_k0", 8}}));
 }
 
+TEST_CASE("a depthwise filter gradient keeps the diagonals of its products") {
+  const auto check_diagonal = [](DType type, const Shape& x, const Shape& dy, Params params, Knobs knobs) {
+    params["groups"] = x[1];
+    Spec spec = layer("conv_weight_grad", type, {{"x", x}, {"dy", dy}, {"dw"}}, std::move(params), true);
+    spec.schedule = {"diagonal", std::move(knobs)};
+    check_everywhere(spec);
+  };
+  check_diagonal(DType::bf16, {2, 24, 5, 19}, {2, 24, 3, 19},
+                 {{"filter", "[3, 7]"}, {"stride", "[2, 1]"}, {"pad", "[1, 3]"}},
+                 {{"threads", 64}, {"tile", 8}, {"patch", 2}, {"stages", 2}, {"parts", 3}});
+  check_diagonal(DType::f16, {3, 8, 50}, {3, 8, 10}, {{"filter", "[16]"}, {"dilation", 2}, {"stride", 2}},
+                 {{"tile", 16}, {"patch", 1}, {"stages", 1}, {"parts", 1}});
+}
+
 constexpr int kTrials = 16;
 
 /// A convolution, a deconvolution or a filter gradient of any rank, type, layout and geometry.

@@ -3,6 +3,8 @@
 #include <doctest/doctest.h>
 
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 
 #include "kiln/kiln.hpp"
 #include "tests/devices.h"
@@ -129,6 +131,56 @@ TEST_CASE("rows of odd length are normalized") {
 TEST_CASE("rows run across the channels of channels-last data") {
   check_schedules("rows", R"("op": "mvn", "tensors": {
       "x": {"dtype": "f16", "shape": [2, 24, 30, 31], "order": [0, 2, 3, 1]}, "y": {"order": [0, 2, 3, 1]}})");
+}
+
+TEST_CASE("a team deals the lanes of channels-last rows to its members") {
+  for (const std::string parts : {"1", "3"}) {
+    check_schedules(
+        "rows", R"("op": "mvn", "schedule": {"vector_width": 4, "threads": 48, "team": 16, "parts": )" + parts + R"(},
+        "tensors": {"x": {"dtype": "f32", "shape": [2, 20, 17, 13], "order": [0, 2, 3, 1]}, "y": {"order": [0, 2, 3, 1]}})");
+  }
+}
+
+TEST_CASE("a team takes several short rows at a time") {
+  check_schedules("rows", R"("op": "softmax", "schedule": {"vector_width": 4, "team": 4, "items": 3},
+      "tensors": {"x": {"dtype": "f32", "shape": [301, 10]}})");
+}
+
+TEST_CASE("only 16-bit results without cancellation get rough exponentials") {
+  const auto is_rough = [](const std::string& type, const std::string& act) {
+    const Spec spec = spec_of(R"("op": "activation", "params": {"act": ")" + act +
+                              R"("}, "tensors": {"x": {"dtype": ")" + type + R"(", "shape": [64]}})");
+    return emit(spec, {"ptx"}, Stage::opencl).find("rough_") != std::string::npos;
+  };
+  for (const char* act : {"sigmoid", "gelu", "softplus"}) CHECK(is_rough("bf16", act));
+  CHECK_FALSE(is_rough("f32", "sigmoid"));
+  for (const char* act : {"v => exp(v) - 1", "v => exp(exp(v))", "v => if exp(v) > 2 then 1 else v", "v => exp(v) + v"})
+    CHECK_FALSE_MESSAGE(is_rough("f16", act), act);
+}
+
+TEST_CASE("rough exponentials stay within 1 ulp at every 16-bit argument") {
+  constexpr std::int64_t kCount = 65536;
+  std::vector<std::uint16_t> all(kCount);
+  std::iota(all.begin(), all.end(), 0);
+  testing::on_devices({"emulated", "cuda"}, [&](const Device& device) {
+    for (const DType type : {DType::f16, DType::bf16}) {
+      Spec spec{.source = "def f(x: T[N]) -> (y: T[N], z: T[N]) { y[i] = exp(x[i])  z[i] = erfc(x[i]) }"};
+      spec.tensors["x"] = {.dtype = type, .shape = {{kCount}}};
+      const auto view = [&](const std::vector<std::uint16_t>& bits) { return TensorView(bits.data(), type, {kCount}); };
+      std::vector results(2, all);
+      run_from_host(compile(spec, device), {view(all)}, {view(results[0]), view(results[1])});
+      const std::vector<std::vector<double>> exact = reference(spec, {view(all)});
+      for (std::size_t output = 0; output < results.size(); ++output) {
+        std::vector<std::uint16_t> expected(kCount);
+        copy_elements(view(expected), {exact[output].data(), DType::f64, {kCount}});
+        int worst = 0;
+        for (std::int64_t i = 0; i < kCount; ++i) {
+          if (!std::isnan(exact[output][i])) worst = std::max(worst, std::abs(results[output][i] - expected[i]));
+        }
+        CHECK(worst <= 1);
+      }
+    }
+  });
 }
 
 TEST_CASE("rows with two stages are split among work-groups, in place") {
