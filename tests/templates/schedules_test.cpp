@@ -188,6 +188,17 @@ TEST_CASE("rows with two stages are split among work-groups, in place") {
       "x": {"dtype": "f32", "shape": [3, 9001]}, "y": {"same_as": "x"}})");
 }
 
+TEST_CASE("a resident grid overlaps rows, also in place and with two stages") {
+  testing::on_devices({"cuda"}, [](const Device& device) {
+    for (const std::string op : {"mvn", "softmax"}) {
+      check_accuracy(spec_of(R"("op": ")" + op + R"(", "schedule": {"exchange": 2, "route": 2, "parts": 40,
+          "threads": 32, "team": 32, "items": 2, "vector_width": 1},
+          "tensors": {"x": {"dtype": "f32", "shape": [1, 131, 1, 2551]}, "y": {"same_as": "x"}})"),
+                     device);
+    }
+  });
+}
+
 std::string norm_gradient(const std::string& op, const std::string& shape, int channels, const std::string& more) {
   const std::string vector = R"({"dtype": "f32", "shape": [)" + std::to_string(channels) + "]}";
   return R"("op": ")" + op + R"(", "grad": ["x", "scale", "shift"], )" + more +
