@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstring>
@@ -103,10 +104,13 @@ Schedule any_offer(Choices& choices, std::vector<Schedule> offers) {
   return choices.one_in(3) ? offers.front() : choices.among(offers);
 }
 
-/// A request for `offer`'s template with one knob forced, for another vector width, or for the fallback.
-Schedule unlikely_request(Choices& choices, const Schedule& offer) {
+/// A request for `offer`'s template with one knob forced, for another vector width, or for the fallback. That
+/// computes a row's reductions again for each of its points, and would take hours over a long one.
+Schedule unlikely_request(Choices& choices, const Schedule& offer, bool is_small) {
+  const bool has_rows =
+      offer.template_name == "rows" || offer.template_name == "columns" || offer.template_name == "totals";
   const int64_t kind = choices.below(8);
-  if (kind == 7) return {.template_name = "map"};
+  if (kind == 7 && (is_small || !has_rows)) return {.template_name = "map"};
   if (kind < 3) return {.knobs = {{"vector_width", choices.among({1, 2, 4, 8, 16})}}};
   const std::string knob = std::next(offer.knobs.begin(), choices.below(std::ssize(offer.knobs)))->first;
   return {offer.template_name,
@@ -128,7 +132,10 @@ void choose_schedules(Choices& choices, Spec& spec, const Device& device) {
   std::vector<std::vector<Schedule>> offers = candidate_schedules(spec, device);
   if (choices.one_in(2)) {
     Spec forced = spec;
-    for (const auto& own : offers) forced.group_schedules.push_back(unlikely_request(choices, any_offer(choices, own)));
+    const bool is_small =
+        std::ranges::all_of(infer(spec).inputs, [](const TensorInfo& input) { return input.type.elements() <= 5000; });
+    for (const auto& own : offers)
+      forced.group_schedules.push_back(unlikely_request(choices, any_offer(choices, own), is_small));
     try {
       offers = candidate_schedules(forced, device);
     } catch (const UserError&) {  // NOLINT(bugprone-empty-catch): a template may refuse, and then the offers stand.
