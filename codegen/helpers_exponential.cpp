@@ -56,7 +56,10 @@ $T $self($T x) {
 })"},
 {"rough_exp", kF32, "$T $self($T x) { return $exp(x); }"},
 {"exp2", kPtx | kF32, "$T $self($T x) { return ($T)($each(__nvvm_ex2_approx_f(x@))); }"},
-{"exp2", kReal, R"(
+{"exp2", kCpu | kReal, "$T $self($T x) { return $polynomial_exp2(x); }"},
+{"exp2", kOpenCl | kF32, "exp2"},
+{"exp2", kReal, "$T $self($T x) { return $polynomial_exp2(x); }"},
+{"polynomial_exp2", kReal, R"(
 $T $self($T x) {
   x = $clamp(x, $exp2_low, $exp2_high);
   const $T binades = x + ($rounder + 2 * $bias);

@@ -339,6 +339,7 @@ void propose(Candidates& candidates, const Target& target, const Shape& shape, K
   // Tensor cores truncate as they add, so no sum may grow long.
   constexpr int64_t kMostLines = 1024;
   constexpr int64_t kMostLinesInTile = 32;
+  constexpr int64_t kThreadsThatHideLatency = 384;
   const int threads = knob(knobs, "threads");
   const int lines = knob(knobs, "patch");
   const int stages = knob(knobs, "stages");
@@ -355,8 +356,13 @@ void propose(Candidates& candidates, const Target& target, const Shape& shape, K
     const int64_t parts = knobs["parts"] = ceil_div(tiles.in_sum, trips);
     const auto copied = static_cast<double>(bytes * trips * ceil_div(parts * slices, target.processors));
     // Copies pass through the first cache, which is what local memory leaves.
-    const double crowding = std::max(1.0, static_cast<double>(resident * stages * bytes) / (110 << 10));
-    candidates.add(knobs, copied * crowding * distance(threads, 128, 0.2));
+    const double crowding = 4 * resident * stages * bytes > 3 * target.local_bytes ? 1.4 : 1;
+    const double waiting = 1 + 0.3 / static_cast<double>(resident * stages * stages);
+    const auto at_once = static_cast<double>(std::min<int64_t>(resident * threads, kThreadsThatHideLatency));
+    // A warp's channels fill only half a sector of memory.
+    const double warps = threads / double{kir::kWarpSize};
+    candidates.add(knobs, copied * (1 + 1 / (warps * warps)) * crowding * waiting *
+                              distance(at_once, kThreadsThatHideLatency, 0.5));
   }
 }
 
@@ -366,7 +372,7 @@ std::vector<Knobs> search(const Problem& problem, const Knobs& fixed) {
   for (const int tile : candidates.values("tile", {kDepth, kDepth / 2})) {
     const int64_t lines = ceil_div(shape.lines() * tile, kDepth);
     const auto at_most = [&](int64_t most) { return static_cast<int>(ceil_div(lines, ceil_div(lines, most))); };
-    for (const int threads : candidates.threads({128, 64, 32, 256})) {
+    for (const int threads : candidates.threads({128, 64, 32, 256, 384})) {
       for (const int patch : candidates.values("patch", {at_most(16), at_most(8), at_most(4)})) {
         for (const int stages : candidates.values("stages", {1, 2}))
           propose(candidates, problem.target, shape,

@@ -147,7 +147,7 @@ void check_bounds(const std::vector<Function>& functions, const std::vector<Arra
     }
   };
   on_devices({"cpu", "cuda"}, [&](const Device& device) { check_device(device, 1); });
-  on_devices({"cpu", "opencl", "cuda"}, [&](const Device& device) { check_device(device, 4); });
+  on_devices({"cpu", "opencl", "emulated", "cuda"}, [&](const Device& device) { check_device(device, 4); });
   check_ptx([&](const Target& target) { return tabulating_kernel(target, columns, formulas, 2); });
 }
 
