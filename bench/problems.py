@@ -1,6 +1,6 @@
 """Turns a row of a workloads file into inputs, a kiln spec, the same in PyTorch, and its least possible cost."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
@@ -115,7 +115,7 @@ def convolution(case: Case, op: str, weight: list[int], out: list[int], settings
     """conv or deconv, with a bias, a residual and an activation. `settings` are in the order that PyTorch takes."""
     n, _, *size = case["shape"]
     k = case["out_channels"]
-    product: Function = F.conv2d if op == "conv" else F.conv_transpose2d
+    product: Function = getattr(F, f"{'conv' if op == 'conv' else 'conv_transpose'}{len(size)}d")
     products = prod(weight) * n * prod(out if op == "conv" else size)
     scale = (products / (n * k * prod(out))) ** -0.5
 
@@ -131,23 +131,32 @@ def convolution(case: Case, op: str, weight: list[int], out: list[int], settings
     return Problem({"op": op, "params": settings | {"act": case["fn"]}}, make_inputs, function, 2 * products)
 
 
+def dilation(case: Case) -> list[int]:
+    return list(case.get("dilation", [1] * len(case["filter"])))
+
+
+def windows(case: Case) -> Iterator[tuple[int, int, int, int]]:
+    """For each axis of an image: its size, the stride, the padding, and how far the filter reaches."""
+    reaches = [(f - 1) * d + 1 for f, d in zip(case["filter"], dilation(case), strict=True)]
+    return zip(case["shape"][2:], case["stride"], case["pad"], reaches, strict=True)
+
+
 def positions(case: Case) -> list[int]:
     """The places that a filter takes along each axis of an image."""
-    geometry = zip(case["shape"][2:], case["stride"], case["pad"], case["filter"], strict=True)
-    return [(i + 2 * p - f) // s + 1 for i, s, p, f in geometry]
+    return [(i + 2 * p - f) // s + 1 for i, s, p, f in windows(case)]
 
 
 def conv(case: Case) -> Problem:
     weight = [case["out_channels"], case["shape"][1] // case["groups"], *case["filter"]]
-    settings = {"stride": case["stride"], "pad": case["pad"], "dilation": 1, "groups": case["groups"]}
+    settings = {"stride": case["stride"], "pad": case["pad"], "dilation": dilation(case), "groups": case["groups"]}
     return convolution(case, "conv", weight, positions(case), settings)
 
 
 def deconv(case: Case) -> Problem:
-    geometry = zip(case["shape"][2:], case["stride"], case["pad"], case["filter"], case["out_pad"], strict=True)
-    out = [(i - 1) * s - 2 * p + f + extra for i, s, p, f, extra in geometry]
+    out = [(i - 1) * s - 2 * p + f + extra for (i, s, p, f), extra in zip(windows(case), case["out_pad"], strict=True)]
     weight = [case["shape"][1], case["out_channels"] // case["groups"], *case["filter"]]
-    return convolution(case, "deconv", weight, out, {key: case[key] for key in ("stride", "pad", "out_pad", "groups")})
+    settings = {key: case[key] for key in ("stride", "pad", "out_pad", "groups")} | {"dilation": dilation(case)}
+    return convolution(case, "deconv", weight, out, settings)
 
 
 def wgrad(case: Case) -> Problem:
@@ -156,7 +165,7 @@ def wgrad(case: Case) -> Problem:
     weight = random(case, k, c // groups, *case["filter"])  # gives the result its shape and layout
 
     def function(x: Tensor, dy: Tensor) -> Tensor:
-        settings = case["stride"], case["pad"], [1, 1], False, [0, 0], groups, [False, True, False]
+        settings = case["stride"], case["pad"], dilation(case), False, [0] * len(out), groups, [False, True, False]
         gradients: list[Tensor] = torch.ops.aten.convolution_backward(dy, x, weight.to(x.dtype), None, *settings)
         return gradients[1]
 
@@ -165,7 +174,8 @@ def wgrad(case: Case) -> Problem:
         coarse_x, coarse_dy = ((t * 2**12).round() / 2**12 for t in (x, dy))
         return function(coarse_x, coarse_dy) + (function(x - coarse_x, dy) + function(coarse_x, dy - coarse_dy))
 
-    program = {"op": "conv_weight_grad", "params": {key: case[key] for key in ("filter", "stride", "pad", "groups")}}
+    params = {key: case[key] for key in ("filter", "stride", "pad", "groups")} | {"dilation": dilation(case)}
+    program = {"op": "conv_weight_grad", "params": params}
     flops = 2 * weight.numel() * n * prod(out)
     return Problem(
         program, lambda: {"x": view(case), "dy": random(case, n, k, *out)}, function, flops, output="dw", exact=exact
