@@ -143,6 +143,17 @@ void BodyPrinter::print_id(kir::Builtin builtin, kir::Value result) {
                  pick("thread", "group", "groups"));
 }
 
+/// To take a parameter's address in C would make LLVM copy it.
+void BodyPrinter::print_map(int64_t number, kir::Value result) {
+  const auto before =
+      std::ranges::count(kernel_.buffers, kir::Space::global, &kir::Buffer::space) + std::ssize(kernel_.sizes);
+  const std::string name = names_.fresh("map");
+  out_.line(fmt::format("ulong {};", name));
+  out_.line(fmt::format(R"(__asm__("mov.b64 %0, {}_param_{}; cvta.param.u64 %0, %0;" : "=l"({}));)", kernel_.name,
+                        before + number, name));
+  values_.alias(result, {name, {DType::u64}});
+}
+
 void BodyPrinter::print_shuffle(const kir::Call& call, kir::Value result) {
   const kir::Type type = kernel_.type(result);
   std::vector arguments = {values_.take(call.operands[0]), values_.take(call.operands[1])};
@@ -169,6 +180,8 @@ void BodyPrinter::print(const kir::Call& call, kir::Value result) {
       return print_id(call.builtin, result);
     case kir::Builtin::size:
       return values_.alias(result, {size_names_[std::get<int64_t>(*constants_[call.operands[0].id])], {DType::u32}});
+    case kir::Builtin::map:
+      return print_map(std::get<int64_t>(*constants_[call.operands[0].id]), result);
     case kir::Builtin::any:
       return print_test("any");
     case kir::Builtin::all:

@@ -41,6 +41,7 @@ class BodyPrinter {
   void print(const kir::Branch& branch, kir::Value result);
 
   void print_id(kir::Builtin builtin, kir::Value result);
+  void print_map(int64_t number, kir::Value result);
   void print_shuffle(const kir::Call& call, kir::Value result);
   void print_next_trip(const std::vector<kir::Carried>& carried);
   void assign(kir::Value variable, const Expression& value);

@@ -19,7 +19,8 @@ struct Spelling {
   std::string_view portable;
 };
 
-// The portable spellings finish every copy and every product at once.
+// The portable spellings finish every copy and every product at once. Only PTX has boxes, and warpgroups that wait for
+// each other.
 // clang-format off
 constexpr Spelling kSpellings[] = {
 {"copy_async_{count}", "void $self(__local {element}* to, __global const {element}* from, int wanted, int valid",
@@ -31,8 +32,15 @@ R"(for (int i = 0; wanted && i < {count}; ++i) to[i] = valid ? from[i] : 0;)"},
 {"commit_copies", "void $self(void", R"(__asm__ volatile("cp.async.commit_group;" ::: "memory");)", ""},
 {"await_copies_{count}", "void $self(void", R"(__asm__ volatile("cp.async.wait_group {count};" ::: "memory");)", ""},
 
-{"init_signal", "void $self(__local ulong* signal",
-R"(__asm__ volatile("mbarrier.init.shared::cta.b64 [%0], 1;" :: "r"((uint)(ulong)signal) : "memory");)", ""},
+{"init_signal_{count}", "void $self(__local ulong* signal",
+R"(__asm__ volatile("mbarrier.init.shared::cta.b64 [%0], {count};" :: "r"((uint)(ulong)signal) : "memory");)", ""},
+
+{"arrive_at_signal", "void $self(__local ulong* signal, int wanted",
+R"(__asm__ volatile("{{ .reg .pred p; setp.ne.s32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }}"
+      :: "r"((uint)(ulong)signal), "r"(wanted) : "memory");)", ""},
+
+{"arrive_after_copies", "void $self(__local ulong* signal",
+R"(__asm__ volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" :: "r"((uint)(ulong)signal) : "memory");)", ""},
 
 {"copy_bulk_{count}", "void $self(__local {element}* to, __global const {element}* from, __local ulong* signal",
 R"(__asm__ volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%2], {bytes};"
@@ -40,11 +48,22 @@ R"(__asm__ volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%2], {bytes};
       :: "r"((uint)(ulong)to), "l"(from), "r"((uint)(ulong)signal) : "memory");)",
 R"(for (int i = 0; i < {count}; ++i) to[i] = from[i];)"},
 
+{"copy_box_{rank}_{count}",
+"void $self(__local {element}* to, __local ulong* signal, ulong map, int at0, int at1, int at2, int at3, int at4",
+R"(__asm__ volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%5], {bytes};"
+      " cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes [%6], [%7, {{{corner}}}], [%5];"
+      :: "r"(at0), "r"(at1), "r"(at2), "r"(at3), "r"(at4), "r"((uint)(ulong)signal), "r"((uint)(ulong)to), "l"(map)
+      : "memory");)", ""},
+
 {"await_signal", "void $self(__local ulong* signal, uint parity",
 R"(__asm__ volatile("{{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again; }}"
       :: "r"((uint)(ulong)signal), "r"(parity) : "memory");)", ""},
 
 {"publish_local", "void $self(void", R"(__asm__ volatile("fence.proxy.async.shared::cta;" ::: "memory");)", ""},
+
+{"give_registers_{count}", "void $self(void", R"(__asm__ volatile("setmaxnreg.dec.sync.aligned.u32 {count};");)", ""},
+{"take_registers_{count}", "void $self(void", R"(__asm__ volatile("setmaxnreg.inc.sync.aligned.u32 {count};");)", ""},
+{"uniform", "uint $self(uint number", "return __nvvm_shfl_sync_idx_i32(~0u, number, 0, 31);", "return number;"},
 
 {"load_matrices_{count}{if_transposed}", "{matrices} $self(__local const {element}* line",
 R"(uint{count} words;
@@ -87,9 +106,10 @@ R"({share_left}
 
 {"begin_multiplies", "void $self(void", R"(__asm__ volatile("wgmma.fence.sync.aligned;" ::: "memory");)", ""},
 
-{"multiply_async_{count}_{pitch}{if_transposed}{if_fresh}", "void $self(float* sums, __local const $E* right, $T left",
+{"multiply_async_{count}_{pitch}{if_transposed}{if_swizzled}{if_fresh}", "void $self(float* sums, __local const $E* right, $T left, uint distance",
 R"(const uint4 a = as_uint4(left);
-  const ulong descriptor = as_ulong((uint2)(((uint)(ulong)right >> 4) + ({depth_pitch} << 16), {column_pitch}));
+  const uint start = ((uint)(ulong)right >> 4) + distance;
+  const ulong descriptor = as_ulong((uint2)(start + ({first_pitch} << 16), {second_pitch} | {swizzling} << 30));
   __asm__ volatile("wgmma.mma_async.sync.aligned.{shape}.f32.{ptx_input}.{ptx_input}"
       " {{{sum_list}}},"
       " {{{left_list}}}, %[descriptor], {adds}, 1, 1{transposition};"
@@ -98,7 +118,7 @@ R"({share_left}
   barrier(CLK_LOCAL_MEM_FENCE);
   {add_products}
       const uint along = {transposed} ? column : k, line = {transposed} ? k : column, chunk = 16 / sizeof($E);
-      const $E b = right[along / chunk * {pitch} + line * chunk + along % chunk];
+      const $E b = right[along / chunk * {pitch} + (distance + line) * chunk + along % chunk];
       sums[i] += {widen_a} * {widen_b};
     }}
   }}
@@ -183,10 +203,13 @@ void describe_product(Fields& fields, const kir::HardwareSettings& settings, Pre
       listed(fmt::format(R"("{}{}"(sums[{{}}]))", settings.fresh ? '=' : '+', is_double ? 'd' : 'f'), sums));
   set("left_inputs", inputs("a", left_words));
   set("right_inputs", inputs("b", right_words));
-  // A descriptor gives the distances between blocks of 8 chunks, in chunks.
-  const int chunk_pitch = settings.pitch * size_of(atom.input) / 16;
-  set("depth_pitch", settings.transposed ? 8 : chunk_pitch);
-  set("column_pitch", settings.transposed ? chunk_pitch : 8);
+  // A descriptor gives, in chunks, the distances between blocks of 8 lines and between the pieces of a line.
+  const int lines = settings.swizzled ? 64 : 8;
+  const int pieces = settings.pitch * size_of(atom.input) / 16;
+  const bool lines_come_first = settings.transposed && !settings.swizzled;
+  set("first_pitch", lines_come_first ? lines : pieces);
+  set("second_pitch", lines_come_first ? pieces : lines);
+  set("swizzling", settings.swizzled ? 1 : 0);
   set("adds", settings.fresh ? 0 : 1);
   set("transposition", size_of(atom.input) != 2 ? "" : settings.transposed ? ", 1" : ", 0");
 }
@@ -197,7 +220,10 @@ Fields describe(const kir::Hardware& hardware, DType element, Prelude& prelude) 
   const kir::HardwareSettings& settings = hardware.settings;
   set("count", settings.count);
   set("pitch", settings.pitch);
+  set("rank", settings.rank);
+  set("corner", listed("%{}", settings.rank));
   set("transposed", settings.transposed);
+  set("if_swizzled", settings.swizzled ? "_swizzled" : "");
   set("if_transposed", settings.transposed ? "_transposed" : "");
   set("if_fresh", settings.fresh ? "_fresh" : "");
   set("element", type_name({element}));

@@ -42,6 +42,13 @@ void $self(__global const uint* counter, uint count) {
   do __asm__ volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
   while (seen < count);
 })"},
+{"await_earlier_kernels", kPtx, R"(
+bool $self(void) {
+  // This kernel may start before the one ahead of it has ended. The result is always true:
+  // a branch on it keeps compilers from moving loads ahead of the wait.
+  __asm__ volatile("griddepcontrol.wait;" ::: "memory");
+  return __nvvm_read_ptx_sreg_nctaid_y() == 1;
+})"},
 {"cluster_barrier", kPtx, R"(
 void $self(void) { __asm__ volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory"); })"},
 };

@@ -24,7 +24,7 @@ int64_t padded_bytes(const kir::Buffer& buffer, const Target& target) {
 class KernelPrinter {
  public:
   KernelPrinter(const kir::Kernel& kernel, Prelude& prelude, Writer& out)
-      : kernel_(kernel), target_(prelude.target()), out_(out), body_(kernel, prelude, out) {}
+      : kernel_(kernel), prelude_(prelude), target_(prelude.target()), out_(out), body_(kernel, prelude, out) {}
 
   void print() {
     out_.comment(kernel_.comment);
@@ -33,9 +33,14 @@ class KernelPrinter {
     if (target_.backend == Backend::opencl) {
       open_with_offsets();
     } else {
-      out_.open(fmt::format("void {}({})", kernel_.name, join(with_sizes(pointer_parameters()))));
+      std::vector<std::string> texts = with_sizes(pointer_parameters());
+      while (texts.size() < parameters().size() + kernel_.sizes.size() + kernel_.maps.size())
+        texts.push_back("const __kiln_box_map " + body_.fresh_name("box_map"));
+      out_.open(fmt::format("void {}({})", kernel_.name, join(texts)));
       if (kernel_.resident_groups > 0)
         out_.line(fmt::format(R"(__kiln_annotate("minctasm", {});)", kernel_.resident_groups));
+      if (target_.overlaps_launches())
+        out_.line(fmt::format("if (!{}()) return;", prelude_.use("await_earlier_kernels", {DType::u32})));
     }
     declare_buffers();
     body_.print();
@@ -137,6 +142,7 @@ class KernelPrinter {
   }
 
   const kir::Kernel& kernel_;
+  Prelude& prelude_;
   const Target& target_;
   Writer& out_;
   BodyPrinter body_;
@@ -163,7 +169,9 @@ Grid launch_grid(const kir::Kernel& kernel, const Target& target) {
   for (const kir::Buffer& buffer : kernel.buffers)
     if (buffer.space == kir::Space::local) bytes += padded_bytes(buffer, target);
   Grid grid = kernel.grid;
-  grid.dynamic_local_bytes = target.backend == Backend::ptx && bytes > kStaticLocalBytes ? bytes : 0;
+  // Only dynamic local memory starts where boxes may arrive.
+  const bool is_dynamic = bytes > kStaticLocalBytes || !kernel.maps.empty();
+  grid.dynamic_local_bytes = target.backend == Backend::ptx && is_dynamic ? bytes : 0;
   return grid;
 }
 

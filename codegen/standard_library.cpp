@@ -32,6 +32,7 @@ constexpr std::string_view kPtx = R"(
 #define get_group_id(dimension) __nvvm_read_ptx_sreg_ctaid_x()
 #define get_num_groups(dimension) __nvvm_read_ptx_sreg_nctaid_x()
 #define barrier(fences) __syncthreads()
+typedef struct __attribute__((aligned(64))) { ulong words[16]; } __kiln_box_map;
 void __kiln_annotate(__constant char* property, int value);
 __local uchar* __kiln_dynamic_local(void);
 )";

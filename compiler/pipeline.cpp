@@ -92,7 +92,7 @@ void at_highest_limit(const Spec& spec, const ir::Program& typical,
 }
 
 Launch launch_of(const kir::Kernel& kernel, const Target& target, Sizing& sizing) {
-  Launch launch{.kernel = kernel.name, .grid = codegen::launch_grid(kernel, target)};
+  Launch launch{.kernel = kernel.name, .grid = codegen::launch_grid(kernel, target), .maps = kernel.maps};
   for (const kir::Buffer& buffer : kernel.buffers) {
     if (buffer.space == kir::Space::global) launch.arguments.push_back(buffer.argument);
   }

@@ -99,6 +99,7 @@ enum class Builtin : std::uint8_t {
   group_id,     ///< `u32`.
   group_count,  ///< `u32`: how many work-groups were launched.
   size,         ///< (constant): that one of the kernel's run-time sizes, as a `u32`.
+  map,          ///< (constant): the address of that one of the kernel's maps, as a `u64`.
   any,          ///< Whether any lane of a `boolean` vector is true.
   all,
   barrier,          ///< Waits for the work-group, and orders its accesses to local and global memory.
@@ -179,6 +180,7 @@ struct Kernel {
   int resident_groups = 0;         ///< If not 0, it must use so few registers that this many fit on one processor.
   bool rough_math = false;         ///< Whether `exp` and `erfc` may be off by one part in 2^15.
   std::vector<Buffer> buffers;
+  std::vector<BoxMap> maps;
   std::vector<ValueInfo> values;
   Block body;
 

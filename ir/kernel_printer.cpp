@@ -9,8 +9,9 @@ namespace kiln::kir {
 namespace {
 
 constexpr std::array kSpaceNames = {"global", "local", "thread"};
-constexpr std::array kBuiltinNames = {"thread_id", "group_id",        "group_count", "size",   "any",   "all",
-                                      "barrier",   "cluster_barrier", "shuffle_xor", "arrive", "await", "prefetch"};
+constexpr std::array kBuiltinNames = {"thread_id", "group_id", "group_count",     "size",        "map",    "any",
+                                      "all",       "barrier",  "cluster_barrier", "shuffle_xor", "arrive", "await",
+                                      "prefetch"};
 
 class Printer {
  public:

@@ -25,6 +25,22 @@ struct WorkspaceArgument {
 
 using Argument = std::variant<TensorArgument, WorkspaceArgument>;
 
+/// An array of up to five dimensions, from which a GPU's copy engine takes boxes. What lies outside it reads as 0.
+struct BoxMap {
+  struct Dimension {
+    std::int64_t size = 0;
+    std::int64_t stride = 0;  ///< In elements, like the rest; the first is 1.
+    int box = 0;
+  };
+
+  Argument memory;
+  std::int64_t start = 0;  ///< Past that address.
+  int element_bytes = 0;
+  std::vector<Dimension> dimensions;  ///< In the order in which a box arrives, the fastest first.
+  bool swizzled = false;  ///< Whether the chunks of each 128 bytes arrive shuffled, as tensor cores know to read.
+};
+inline constexpr int kMostBoxMaps = 2;  ///< Of one launch.
+
 /// The size of a launch, which has one dimension.
 struct Grid {
   std::int64_t groups = 1;
@@ -42,13 +58,15 @@ struct Grid {
 /// - OpenCL: two for each, a `cl_mem` and a `long` offset in bytes.
 /// - Host: `void kernel(void* const* arguments, int64_t first_group, int64_t end_group)`.
 ///
-/// The run-time sizes follow them, each as a `uint`; on the host, in the place of a pointer.
+/// The run-time sizes follow them, each as a `uint`; on the host, in the place of a pointer. The maps, which only PTX
+/// has, come last.
 struct Launch {
   std::string kernel;
   Grid grid;
   std::vector<Argument> arguments;
   std::vector<int> sizes;       ///< Which run-time sizes it takes.
   Formula bricks{.number = 1};  ///< It has this many times the grid's work-groups.
+  std::vector<BoxMap> maps;
 };
 
 /// Zeroes a part of the workspace.

@@ -9,7 +9,7 @@ namespace kiln {
 namespace {
 
 /// Raise it whenever a field changes, or the way that kernels receive their arguments.
-constexpr int kFormatVersion = 2;
+constexpr int kFormatVersion = 3;
 
 std::string heading() { return fmt::format("{}{}\n", kBundleMagic, kFormatVersion); }
 std::string checksum(std::string_view payload, std::string_view key) { return digest(digest(payload).append(key)); }
@@ -65,7 +65,9 @@ KILN_STORED(Sizing::Requirement, slack, message)
 KILN_STORED(Sizing::Tensor, shape, strides)
 KILN_STORED(Sizing::Growth, offset, bytes)
 KILN_STORED(Sizing, sizes, requirements, tensors, growths)
-KILN_STORED(Launch, kernel, grid, arguments, sizes, bricks)
+KILN_STORED(BoxMap::Dimension, size, stride, box)
+KILN_STORED(BoxMap, memory, start, element_bytes, dimensions, swizzled)
+KILN_STORED(Launch, kernel, grid, arguments, sizes, bricks, maps)
 KILN_STORED(Clear, offset, bytes)
 KILN_STORED(Plan, name, target, inputs, outputs, steps, workspace_bytes, sizing, source, code, binary)
 

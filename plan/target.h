@@ -31,6 +31,8 @@ struct Target {
   bool is_simt() const { return max_threads > 1; }
   /// The most work-groups that can form a cluster.
   int max_cluster() const { return backend == Backend::ptx && generation >= 90 ? 8 : 1; }
+  /// Whether a kernel may be started before the one ahead of it has ended, and waits for that one by itself.
+  bool overlaps_launches() const { return backend == Backend::ptx && generation >= 90; }
   bool operator==(const Target&) const = default;
 };
 

@@ -22,11 +22,19 @@ constexpr int kDeviceSharedBytes = 97;
 constexpr int kFunctionSharedBytes = 1;
 constexpr int kFunctionRegisters = 4;
 constexpr int kFunctionMaxDynamicSharedBytes = 8;
+constexpr int kJitInfoLog = 3;
+constexpr int kJitInfoLogSize = 4;
 constexpr int kJitErrorLog = 5;
 constexpr int kJitErrorLogSize = 6;
 constexpr int kJitThreads = 34;  ///< Since CUDA 13.
 constexpr int kLaunchCooperative = 2;
 constexpr int kLaunchClusterSize = 4;
+constexpr int kLaunchOverlapping = 6;
+constexpr int kMapOf16Bits = 1;
+constexpr int kMapOf32Bits = 2;
+constexpr int kMapOf64Bits = 4;
+constexpr int kMapSwizzled = 3;
+constexpr int kMapFetchesLines = 2;
 constexpr int kStreamNonBlocking = 1;
 constexpr int kCaptureRelaxed = 2;
 constexpr int kPoolReleaseThreshold = 4;
@@ -45,6 +53,10 @@ struct LaunchConfig {
   void* stream;
   const LaunchAttribute* attributes;
   unsigned attribute_count;
+};
+
+struct alignas(64) TensorMap {
+  std::array<std::uint64_t, 16> opaque;
 };
 
 struct PoolProperties {
@@ -113,6 +125,8 @@ struct PoolProperties {
 // These are null in a driver that is older than CUDA 12.
 #define KILN_CUDA_12_FUNCTIONS(F)                                                                 \
   F(LibraryLoadData, , (void**, const void*, int*, void**, unsigned, int*, void**, unsigned))     \
+  F(TensorMapEncodeTiled, , (TensorMap*, int, unsigned, void*, const std::uint64_t*, const std::uint64_t*, \
+                             const unsigned*, const unsigned*, int, int, int, int))               \
   F(LibraryGetModule, , (void**, void*))                                                          \
   F(LibraryUnload, , (void*))
 // clang-format on

@@ -10,15 +10,23 @@
 namespace kiln::runtime::cuda {
 namespace {
 
+/// The first version of the driver whose graphs can hold a launch that overlaps the one before it.
+constexpr int kOverlapsInGraphs = 12030;
+
 /// Null if the driver is too old for it, or rejects the code. Unlike a module, a library is compiled without the
 /// context's lock, so that other threads can compile and launch meanwhile.
 void* try_library(const Plan& plan) {
   if (api().LibraryLoadData == nullptr) return nullptr;
-  int option = kJitThreads;
-  void* value = reinterpret_cast<void*>(plan.steps.size());
-  const unsigned options = plan.steps.size() > 1 && get("give its version", api().DriverGetVersion) >= 13000 ? 1 : 0;
+  // Without logs, the driver would print ptxas's remarks.
+  std::array<char, 256> log{};
+  std::array options = {kJitInfoLog, kJitInfoLogSize, kJitErrorLog, kJitErrorLogSize, kJitThreads};
+  void* const size = reinterpret_cast<void*>(log.size() - 1);
+  std::array<void*, 5> values = {log.data(), size, log.data(), size, reinterpret_cast<void*>(plan.steps.size())};
+  const bool has_threads = plan.steps.size() > 1 && get("give its version", api().DriverGetVersion) >= 13000;
+  const unsigned count = options.size() - (has_threads ? 0 : 1);
   void* library = nullptr;
-  return api().LibraryLoadData(&library, plan.code.c_str(), &option, &value, options, nullptr, nullptr, 0) == 0
+  return api().LibraryLoadData(&library, plan.code.c_str(), options.data(), values.data(), count, nullptr, nullptr,
+                               0) == 0
              ? library
              : nullptr;
 }
@@ -32,6 +40,23 @@ void* load_module(const Plan& plan) {
       api().ModuleLoadDataEx(&module, plan.code.c_str(), options.size(), options.data(), values.data());
   if (status != 0) fail(status, fmt::format("load the generated code\n{}\n", log.data()));
   return module;
+}
+
+TensorMap encode(const BoxMap& map, const Bindings& bindings) {
+  constexpr std::size_t kMostDimensions = 5;
+  std::array<std::uint64_t, kMostDimensions> sizes{};
+  std::array<std::uint64_t, kMostDimensions> strides{};
+  std::array<unsigned, kMostDimensions> box{};
+  constexpr std::array<unsigned, kMostDimensions> kSteps = {1, 1, 1, 1, 1};
+  for (std::size_t i = 0; const BoxMap::Dimension& dimension : map.dimensions) {
+    sizes.at(i) = dimension.size;
+    strides[i] = dimension.stride * map.element_bytes;
+    box[i++] = dimension.box;
+  }
+  const int type = map.element_bytes == 2 ? kMapOf16Bits : map.element_bytes == 4 ? kMapOf32Bits : kMapOf64Bits;
+  return get("describe a tensor", api().TensorMapEncodeTiled, type, map.dimensions.size(),
+             (bindings[map.memory] + map.start * map.element_bytes).pointer(), sizes.data(), &strides[1], box.data(),
+             kSteps.data(), 0, map.swizzled ? kMapSwizzled : 0, kMapFetchesLines, 0);
 }
 
 }  // namespace
@@ -74,6 +99,10 @@ Module::Function Module::prepare(const Launch& launch, int processors) const {
     groups = std::min<std::int64_t>(groups, resident - resident % grid.team);
     function.attributes.push_back({.id = kLaunchCooperative, .value = {1}});
   }
+  if (grid.team == 0 && plan_.target.overlaps_launches() &&
+      get("give its version", api().DriverGetVersion) >= kOverlapsInGraphs) {
+    function.attributes.push_back({.id = kLaunchOverlapping, .value = {1}});
+  }
   if (grid.cluster > 1) function.attributes.push_back({.id = kLaunchClusterSize, .value = {grid.cluster, 1, 1}});
   if (groups > std::numeric_limits<int>::max())
     refuse("the tensors are too large: {} needs {} work-groups, which CUDA cannot launch", launch.kernel, groups);
@@ -89,9 +118,14 @@ void Module::launch(const Function& function, const Launch& launch, void* stream
   if (config.grid[0] == 0) return;
   static_assert(std::endian::native == std::endian::little, "a size is read from the low half of its word");
   std::array<void*, kMaxArguments> words = bindings.words(launch);
-  std::array<void*, kMaxArguments> parameters;
-  for (std::size_t i = 0; i < launch.arguments.size() + launch.sizes.size(); ++i)
-    parameters[i] = static_cast<void*>(&words[i]);
+  std::array<TensorMap, kMostBoxMaps> maps;
+  std::array<void*, kMaxArguments + kMostBoxMaps> parameters;
+  const std::size_t count = launch.arguments.size() + launch.sizes.size();
+  for (std::size_t i = 0; i < count; ++i) parameters[i] = static_cast<void*>(&words[i]);
+  for (std::size_t i = 0; i < launch.maps.size(); ++i) {
+    maps.at(i) = encode(launch.maps[i], bindings);
+    parameters[count + i] = &maps[i];
+  }
   config.stream = stream;
   config.attributes = function.attributes.data();
   config.attribute_count = function.attributes.size();

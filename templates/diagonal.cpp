@@ -143,7 +143,7 @@ class Box {
 
  private:
   ir::Layout shared_out(Emitter& emitter, const ir::Substitution& corner) const {
-    ir::Layout layout = sweep(sides_, kChannels, emitter.thread_id(), emitter.kernel().grid.threads);
+    ir::Layout layout = sweep(sides_, kChannels, {emitter.thread_id(), emitter.kernel().grid.threads});
     for (std::size_t d = 0; d < sides_.size(); ++d) {
       const Dimension& dimension = operand_.dimensions[d];
       const Index coordinate =

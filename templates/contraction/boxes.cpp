@@ -18,6 +18,10 @@ constexpr int64_t kDepthCapacities[] = {16, 32, 64, 96, 128, 160, 224, 288, 448,
 constexpr std::span<const int64_t> kCapacities[] = {kBatchCapacities, kRowCapacities, kColumnCapacities,
                                                     kDepthCapacities};
 
+// With the passes through local memory and the instructions that traffic also takes.
+constexpr double kBytesReadInCycle = 28;
+constexpr double kBytesWrittenInCycle = 23;
+
 /// Finds the best box of one role, beside middling tiles for the others.
 class BoxSearch {
  public:
@@ -46,7 +50,9 @@ class BoxSearch {
       for (int64_t room = role == Role::depth ? 192 : 160; AxisId axis : axes) {
         if (gemm.axes[axis].indivisible) continue;
         tiles[axis] = std::min({gemm.axes[axis].extent(), room, axes.size() > 1 ? int64_t{32} : 128});
-        room /= tiles[axis];
+        tiles[axis] = std::clamp(tiles[axis], std::min(2 * gemm.axes[axis].halo + 1, gemm.axes[axis].extent()),
+                                 gemm.axes[axis].extent());
+        room = std::max<int64_t>(room / tiles[axis], 1);
       }
     }
     return tiles;
@@ -56,14 +62,19 @@ class BoxSearch {
   std::vector<int64_t> sizes(std::size_t level, int64_t room) const {
     const Axis& axis = gemm_.axes[axes_[level]];
     const int64_t most = std::min(room, axis.extent());
-    const int64_t even = ceil_div(axis.extent(), ceil_div(axis.extent(), most));
-    std::vector<int64_t> found = {even < 16 || even == axis.extent() ? even : 1, round_up(even, 4), round_up(even, 8)};
-    for (int64_t size = 1; size <= most; ++size) {
-      if (axis.extent() % size == 0 || (size & (size - 1)) == 0) found.push_back(size);
+    if (most <= axis.halo) return {};
+    const int64_t length = axis.extent() - axis.halo;
+    const int64_t even = ceil_div(length, axis.count(most));
+    std::vector<int64_t> found = {even < 16 || even == length ? even : 1, round_up(even, 4), round_up(even, 8)};
+    for (int64_t& size : found) size += axis.halo;
+    for (int64_t size = axis.halo + 1; size <= most; ++size) {
+      if (length % axis.advance(size) == 0 || (size & (size - 1)) == 0) found.push_back(size);
     }
     if (fixed_[level]) found = {*fixed_[level]};
     std::erase_if(found, [&](int64_t size) {
-      return size < 1 || size > most || (axis.indivisible && size != 1 && size != axis.extent());
+      const bool is_whole = size == axis.extent();
+      return size <= axis.halo || size > most || (axis.is_tap && !is_whole) ||
+             (axis.indivisible && size != 1 && !is_whole);
     });
     std::ranges::sort(found);
     found.erase(std::unique(found.begin(), found.end()), found.end());
@@ -93,13 +104,15 @@ class BoxSearch {
     const int bytes = size_of(gemm_.type);
     const auto size = [&](Role role) { return gemm_.product(role, [&](AxisId axis) { return tiles_[axis]; }); };
     const auto count = [&](Role role) -> double {
-      return gemm_.product(role, [&](AxisId axis) { return ceil_div(gemm_.axes[axis].extent(), tiles_[axis]); });
+      return gemm_.product(role, [&](AxisId axis) { return gemm_.axes[axis].count(tiles_[axis]); });
     };
     const double terms = 1.0 * size(Role::batch) * round_up(size(Role::row), atom_.rows) *
                          round_up(size(Role::column), kir::MultiplyAtom::kColumnBlock) *
                          round_up(size(Role::depth), atom_.depth);
     const auto reading = [&](const Operand& operand) {
-      return read_cycles(operand, tiles_, patch_vector(operand, tiles_, operand.vector));
+      const int vector = patch_vector(operand, tiles_, operand.vector);
+      return std::max(read_bytes(operand, tiles_, vector) / kBytesReadInCycle,
+                      volume(operand, tiles_, vector) / vector / 8);
     };
     // A right operand that is read for many rows can be packed first, whatever the shape of its tiles.
     const bool packable = gemm_.extent(Role::row) >= 4096;
@@ -107,7 +120,7 @@ class BoxSearch {
         packable ? 1.0 * size(Role::batch) * size(Role::column) * size(Role::depth) * bytes / 48 : reading(gemm_.right);
     const double step = terms * (bytes == 2 ? 1 : 6) / 2048 + reading(gemm_.left) + right + 200;
     return count(Role::batch) * count(Role::row) * count(Role::column) *
-           (count(Role::depth) * step + write_cycles(gemm_, tiles_, bytes));
+           (count(Role::depth) * step + written_bytes(gemm_, tiles_, bytes) / kBytesWrittenInCycle);
   }
 
   const Gemm& gemm_;

@@ -21,13 +21,13 @@ bool matches(const Problem& problem) { return !useful_forms(problem).empty(); }
 
 /// The steps that make the stores of `problem` from the sums of each split.
 Steps multiply(const Problem& problem, const Tiling& tiling, const ir::Variable& split, Memory& memory) {
-  const TileSpace space(tiling, problem.program.tensors[problem.group.stores.front().tensor].type.dtype);
+  const TileSpace space(tiling, split);
   Steps steps;
   std::optional<WorkspaceArgument> packed;
   if (tiling.packed)
     memory.share_among_bricks(guarded_value(tiling.gemm.right),
                               [&] { packed = pack_right_operand(problem, space, memory, steps); });
-  steps.emplace_back(product_kernel(problem, memory, space, split, packed));
+  steps.emplace_back(product_kernel(problem, memory, space, packed));
   return steps;
 }
 
@@ -52,7 +52,8 @@ Steps lower(const Problem& problem, const Knobs& knobs, Memory& memory) {
   Steps steps = multiply({halves.program, halves.first, problem.target, problem.allow_tf32}, tiling, split, memory);
   const Problem second{halves.program, halves.second, problem.target};
   // The parts are few enough for one kernel, and a second would cost more than it saves.
-  std::ranges::move(default_steps(second, {.knobs = {{"parts", 1}}}, memory), std::back_inserter(steps));
+  const Schedule request{std::string(kReduce.matches(second) ? kReduce.name : ""), {{"parts", 1}}};
+  std::ranges::move(default_steps(second, request, memory), std::back_inserter(steps));
   return steps;
 }
 

@@ -3,180 +3,317 @@
 #include <algorithm>
 #include <cmath>
 
+#include "templates/contraction/resources.h"
+
 namespace kiln::templates::contraction {
 namespace {
 
-// Times are in cycles of one processor while all are busy. The weights were fitted to several hundred schedules of
-// convolutions, their gradients and matrix products on an H100.
-constexpr int kRegisterFile = 65536;
-constexpr int kMostRegisters = 255;
-constexpr int kReservedLocalBytes = 1024;  // For each resident work-group.
-constexpr double kSectorBytes = 32;
-constexpr double kReadBytesPerCycle = 26;
-constexpr double kSharedReadBytesPerCycle = 115;  // Of a packed operand, which many processors read at about one time.
-constexpr double kWriteBytesPerCycle = 16;
-constexpr double kPartBytesPerCycle = 7;  // Of the parts of a split sum, which all processors write at once.
+// Times are in cycles of one processor while all are busy. The weights were fitted together, to about two thousand
+// schedules of convolutions, their gradients and matrix products on an H100, so none means much alone.
+
+// Multiply-adds in a cycle, times the bytes of an operand where there are several types.
+constexpr double kWarpgroupRate = 4240;
+constexpr double kWarpRate = 2900;
+constexpr double kDoubleRate = 153;
+
+// Local memory, whose passes of 128 bytes most often bound a step.
+constexpr double kPassCycles = 1.28;
+constexpr double kRunPasses = 0.95;
+constexpr double kCopyPasses = 2.3;
+constexpr double kBulkPasses = 0.48;
+constexpr double kSpanConflicts = 0.24;
+constexpr double kBoxConflicts = 0.96;
+constexpr double kFillCycles = 4.3;
+
+// Instructions.
+constexpr double kIssueCycles = 4.3;
+constexpr double kFetchCycles = 1.5;
+constexpr double kAdditionCycles = 1.7;
+constexpr double kCopyCycles = 9.8;
+constexpr double kSplitCycles = 20;
+constexpr double kResultCycles = 3.6;
+constexpr double kOperatorCycles = 0.51;
+constexpr double kSegmentCycles = 1.5;
+constexpr double kDrainCycles = 1;
+constexpr double kCrowding = 0.19;
+
+// Waits.
+constexpr double kRoundCycles = 78;
+constexpr double kOverlappedRoundCycles = 110;
+constexpr double kBarrierCycles = 700;
+constexpr double kRelayCycles = 220;
+constexpr double kJobCycles = 250;
 constexpr double kMemoryLatency = 1700;
-constexpr double kStepCycles = 260;
-constexpr double kJobCycles = 470;
-constexpr double kLaunchCycles = 4500;
+constexpr double kUnhiddenShare = 0.44;
+constexpr double kMemoryShare = 0.15;
+constexpr double kOverlappedShare = 0.6;
+constexpr double kTailShare = 2.4;
+constexpr double kTeamShare = 0.31;
 
-/// The larger of two times that overlap, and a share of the smaller one, since they never overlap fully.
-double overlapped(double a, double b, double share) { return std::max(a, b) + share * std::min(a, b); }
+// Global memory.
+constexpr double kReadBytesPerCycle = 190;
+constexpr double kBufferCycles = 870;
+constexpr double kSharedSectorCycles = 0.11;
+constexpr double kLineCycles = 1.8;
+constexpr double kSwizzledCycles = 0.56;
+constexpr double kPaddedCycles = 6.5;
+constexpr double kPanelBytesPerCycle = 200;
+constexpr double kWriteBytesPerCycle = 120;
+constexpr double kPartBytesPerCycle = 26;
+constexpr double kMemoryBytesPerCycle = 15.7;
 
-double volume(const Operand& operand, const Tiles& tiles, int vector) {
-  double elements = 1;
-  for (std::size_t i = 0; i < operand.dimensions.size(); ++i) elements *= reach(operand, i, tiles, vector);
-  return elements;
+// Kernels.
+constexpr double kLaunchCycles = 3900;
+constexpr double kPackLaunchCycles = 1300;
+constexpr double kPackCycles = 0.24;
+constexpr double kMergeLaunchCycles = 2300;
+constexpr double kMergeBytesPerCycle = 23;
+
+constexpr double kSectorBytes = 32;
+constexpr double kRunBytes = 20;  // What starting a run costs.
+constexpr double kLanes = 128;    // Of a processor.
+
+/// About the longest of some times that overlap, but more where others come close to it.
+double overlapped(std::initializer_list<double> times) {
+  const auto square = [](double x) { return x * x; };
+  double sum = 0;
+  for (const double time : times) sum += square(square(square(time)));
+  return std::sqrt(std::sqrt(std::sqrt(sum)));
 }
 
-bool left_passes_through_registers(const Tiling& tiling) { return !tiling.gemm.left.can_be_copied(tiling.left_vector); }
-
-bool right_passes_through_registers(const Tiling& tiling) {
-  return !tiling.packed && !tiling.gemm.right.can_be_copied(tiling.right_vector());
-}
-
-/// How many accesses to global memory one step takes, over all threads.
-double copies(const Tiling& tiling) {
-  const double left = volume(tiling.gemm.left, tiling.tiles, tiling.left_vector) / tiling.left_vector;
-  return left +
-         (tiling.packed ? 0.0 : 1.0 * tiling.slices * tiling.slice_depth * tiling.columns / tiling.right_vector());
-}
-
-double registers(const Tiling& tiling) {
-  const Gemm& gemm = tiling.gemm;
-  const kir::MultiplyAtom& atom = *tiling.atom;
-  const double words = std::max(1, size_of(gemm.type) / 4);
-  double total = 36 + 1.0 * tiling.sums() / tiling.threads * words;
-  if (tiling.products > 1) total += 16 + tiling.unit_columns() / 2.0 * (atom.asynchronous() ? 1 : tiling.slabs);
-  total += atom.asynchronous() ? 16 : 4.0 * tiling.slabs + tiling.unit_columns() / 4.0;
-  if (left_passes_through_registers(tiling)) {
-    total += volume(gemm.left, tiling.tiles, tiling.left_vector) / tiling.threads * words;
-  }
-  if (right_passes_through_registers(tiling)) total += 1.0 * tiling.panel.elements / tiling.threads * words;
-  return total;
-}
-
-int register_limit(const Tiling& tiling) {
-  return std::min(kMostRegisters, kRegisterFile / (tiling.threads * tiling.resident) / 8 * 8);
-}
-
-bool passes_through_registers(const Tiling& tiling) {
-  return left_passes_through_registers(tiling) || right_passes_through_registers(tiling);
-}
-
-/// The cycles for which one step keeps the tensor cores, local memory or the instruction schedulers busy.
-double multiply_cycles(const Tiling& tiling) {
-  const kir::MultiplyAtom& atom = *tiling.atom;
-  const int bytes = size_of(atom.input);
-  const double depth = 1.0 * tiling.slices * tiling.slice_depth;
-  const double rate = atom.asynchronous() ? 4096.0 / bytes : bytes == 8 ? 145 : 2900.0 / bytes;
-  const double tensor = depth * tiling.rows * tiling.columns * tiling.products / rate;
-
-  const double left_passes = depth * tiling.rows * tiling.column_units * bytes / kBankBytes;
-  const double right_readers =
-      atom.asynchronous() ? 1.0 * tiling.rows / atom.rows * tiling.products : 1.0 * tiling.row_units * tiling.parts();
-  const double local = left_passes * (bytes == 2 && tiling.fetch() == Fetch::elements ? 1.7 : 1) +
-                       (depth * tiling.columns * bytes * right_readers + tiling.stage_bytes()) / kBankBytes;
-  const bool splits_parts = atom.input == DType::f32;
-  const double feeding = 0.7 * local + tensor / 3 + (splits_parts ? 0.75 * left_passes : 0);
-  const double staging = copies(tiling) * (passes_through_registers(tiling) ? 0.12 : 0.04) +
-                         (splits_parts && !tiling.packed ? 0.04 * depth * tiling.columns : 0);
-  return std::max(tensor, feeding) + staging;
-}
-
-double step_read_cycles(const Tiling& tiling) {
-  const Gemm& gemm = tiling.gemm;
-  const double panels = 1.0 * tiling.panels_elements() * size_of(gemm.type);
-  return read_cycles(gemm.left, tiling.tiles, tiling.left_vector) +
-         (tiling.packed ? panels / kSharedReadBytesPerCycle
-                        : read_cycles(gemm.right, tiling.tiles, tiling.right_vector()));
-}
-
-/// How many neighbouring elements of the output one store of a warp covers.
-int64_t store_run(const Tiling& tiling, DType type) {
-  const auto stride = [&](Role role) { return tiling.gemm.axes[tiling.order(role).front()].output_stride; };
-  if (stride(Role::column) == 1) return 4 * tiling.column_run(type);
-  if (stride(Role::row) == 1) return tiling.pairs_rows() ? 16 : 8;
-  return stride(Role::row) <= 8 && tiling.batches > 1 ? 16 : 1;
-}
-
-double job_write_cycles(const Tiling& tiling, DType type) {
-  if (tiling.splits > 1) return tiling.sums() * size_of(tiling.atom->accumulator()) / kPartBytesPerCycle;
-  const bool splits_sectors = store_run(tiling, type) * size_of(type) < kSectorBytes;
-  return write_cycles(tiling.gemm, tiling.tiles, size_of(type)) + (splits_sectors ? 0.09 * tiling.sums() : 0);
-}
-
-/// The kernels that come before and after the product.
-double other_kernel_cycles(const Tiling& tiling, const Target& target) {
-  double cycles = 0;
-  if (tiling.packed) {
-    const double panels = 1.0 * tiling.count(Role::batch) * tiling.count(Role::column) * tiling.count(Role::depth);
-    cycles += kLaunchCycles + panels * tiling.panel.elements / 3 / target.processors;
-  }
-  if (tiling.splits > 1) {
-    const double bytes = 1.0 * tiling.sums() * tiling.jobs() * size_of(tiling.atom->accumulator());
-    cycles += kLaunchCycles + bytes / target.processors / kWriteBytesPerCycle;
-  }
-  return cycles;
-}
-
-}  // namespace
-
-bool fits(const Tiling& tiling, const Target& target) {
-  const int threads = tiling.threads * tiling.resident;
-  const int64_t local_bytes = tiling.stages * tiling.stage_bytes() + kBankBytes + kReservedLocalBytes;
-  return tiling.threads <= target.max_threads && threads <= target.resident_threads && tiling.unit_columns() <= 256 &&
-         registers(tiling) <= register_limit(tiling) &&
-         local_bytes * tiling.resident <= target.local_bytes + kReservedLocalBytes;
-}
-
-double read_cycles(const Operand& operand, const Tiles& tiles, int vector) {
-  const double elements = volume(operand, tiles, vector);
-  const double bytes = size_of(operand.value.type());
-  // The longest run that is contiguous in memory.
+/// The longest run of an operand's tile that is contiguous in memory, in elements.
+double run_of(const Operand& operand, const Tiles& tiles, int vector) {
   double run = 1;
   for (std::size_t i = 0; i < operand.dimensions.size() && std::abs(operand.dimensions[i].stride) <= run; ++i) {
     if (operand.dimensions[i].stride != 0) run *= reach(operand, i, tiles, vector);
   }
-  const double moved = round_up(static_cast<int64_t>(run * bytes), kSectorBytes) + 0.75 * kSectorBytes;
-  return std::max(elements / run * moved / kReadBytesPerCycle, elements / vector / 8);
+  return run;
 }
 
-double write_cycles(const Gemm& gemm, const Tiles& tiles, int bytes) {
-  double elements = 1;
+double results_of(const Gemm& gemm, const Tiles& tiles) {
+  const auto along = [&](Role role) {
+    return gemm.product(role, [&](AxisId id) { return gemm.axes[id].results(tiles[id]); });
+  };
+  return 1.0 * along(Role::batch) * along(Role::row) * along(Role::column);
+}
+
+/// The longest run of those that is contiguous in the output.
+double output_run(const Gemm& gemm, const Tiles& tiles) {
   int64_t run = 1;
-  for (AxisId id = 0; id < std::ssize(tiles); ++id) elements *= gemm.axes[id].role == Role::depth ? 1 : tiles[id];
   for (bool longer = true; longer;) {
     longer = false;
     for (AxisId id = 0; id < std::ssize(tiles); ++id) {
-      if (gemm.axes[id].output_stride != run || tiles[id] == 1) continue;
-      run *= tiles[id];
+      if (gemm.axes[id].output_stride != run || gemm.axes[id].results(tiles[id]) == 1) continue;
+      run *= gemm.axes[id].results(tiles[id]);
       longer = true;
     }
   }
-  const double moved = std::min<double>(run * bytes + kSectorBytes / 2, 4.0 * run * bytes);
-  return elements / run * moved / kWriteBytesPerCycle;
+  return run;
 }
 
-double estimate_cycles(const Problem& problem, const Tiling& tiling) {
-  const ir::Tensor& output = problem.program.tensors[problem.group.stores.front().tensor];
-  const double busy = multiply_cycles(tiling);
-  const double reading = step_read_cycles(tiling);
-  const double writing = job_write_cycles(tiling, output.type.dtype);
-  const double finishing = tiling.sums() * (4 + (tiling.splits > 1 ? 0 : tiling.gemm.epilogue_cost)) / 128.0;
+/// How many passes of local memory it takes to fetch the left operand, for each that it would at best.
+double fetch_conflicts(const Tiling& tiling) {
+  const bool by_elements = tiling.fetch() == Fetch::elements;
+  const bool halves_words = by_elements && size_of(tiling.gemm.type) == 2 && !tiling.pairs_rows();
+  const bool is_cramped =
+      by_elements && tiling.patch_is_box && reach(tiling.left(), 0, tiling.tiles, tiling.left_vector) <= 16;
+  return (halves_words ? 2 : 1) * (1 + (tiling.spans_lines() ? kSpanConflicts : 0) + (is_cramped ? kBoxConflicts : 0));
+}
 
-  // One work-group alone waits at every step, and a single warp for each scheduler leaves gaps.
-  const double gaps = (tiling.products > 1 ? 0.48 : 0.21) * 128 / tiling.threads;
-  const double latency = (kMemoryLatency + reading) / (passes_through_registers(tiling) ? 1 : tiling.stages - 1);
-  const double step = std::max({busy * (1 + gaps) + kStepCycles, reading, latency});
-  const double alone = tiling.steps * step + writing + finishing + kJobCycles;
-  const double among_others = overlapped(tiling.steps * busy + finishing, tiling.steps * reading + writing, 0.7);
+/// Local memory takes its share of a processor's first cache in steps.
+double first_cache_bytes(const Tiling& tiling) {
+  constexpr int64_t kStep = 32 << 10;
+  const int64_t spare = tiling.target.local_bytes + 1024 - tiling.resident * local_bytes(tiling);
+  return (28 << 10) + spare / kStep * kStep;
+}
 
-  const int64_t jobs = ceil_div(tiling.jobs(), problem.target.processors);
-  const double product = overlapped(ceil_div(jobs, tiling.resident) * alone, jobs * among_others, 0.27) / 1.27;
-  const double crowding = 1 + 0.38 * std::max(0.0, registers(tiling) / register_limit(tiling) - 0.75);
-  return kLaunchCycles + reading * tiling.resident + product * crowding + other_kernel_cycles(tiling, problem.target);
+/// How many neighbouring elements of the output one store of a warp covers.
+int64_t store_run(const Tiling& tiling) {
+  const auto stride = [&](Role role) { return tiling.gemm.axes[tiling.order(role).front()].output_stride; };
+  if (stride(Role::column) == 1) return 4 * tiling.column_run();
+  if (stride(Role::row) == 1) return tiling.pairs_rows() ? 16 : 8;
+  return stride(Role::row) <= 8 && tiling.batches > 1 ? 16 : 1;
+}
+
+}  // namespace
+
+double read_bytes(const Operand& operand, const Tiles& tiles, int vector) {
+  const double run = run_of(operand, tiles, vector);
+  const double moved = round_up(static_cast<int64_t>(run) * size_of(operand.value.type()), kSectorBytes) + kRunBytes;
+  return volume(operand, tiles, vector) / run * moved;
+}
+
+double written_bytes(const Gemm& gemm, const Tiles& tiles, int bytes) {
+  const double run = output_run(gemm, tiles) * bytes;
+  return results_of(gemm, tiles) * bytes * std::min(1 + kSectorBytes / 2 / run, 4.0);
+}
+
+Estimate::Supply Estimate::by_threads(const Operand& operand, const Tiles& tiles, int vector) {
+  const double elements = volume(operand, tiles, vector);
+  const double bytes = size_of(operand.value.type());
+  const double run = run_of(operand, tiles, vector) * bytes;
+  const double runs = elements * bytes / run;
+  const double copies = elements / vector;
+  return {.reading = read_bytes(operand, tiles, vector) / kReadBytesPerCycle,
+          .buffered = runs * std::ceil(run / kBankBytes) * kBankBytes,
+          .passes = runs * (run / kBankBytes + (std::fmod(run, kBankBytes) != 0 ? kRunPasses : 0)) +
+                    kCopyPasses * copies / kir::kWarpSize,
+          .copies = copies,
+          .waits = !operand.can_be_copied(vector)};
+}
+
+Estimate::Supply Estimate::by_engine(const Operand& operand, const Tiles& tiles, bool swizzled) {
+  const double bytes = volume(operand, tiles, operand.vector) * size_of(operand.value.type());
+  const double line = swizzled ? kBankBytes : reach(operand, 0, tiles, operand.vector) * size_of(operand.value.type());
+  return {.reading = read_bytes(operand, tiles, operand.vector) / kReadBytesPerCycle,
+          .engine = bytes / line * kLineCycles + bytes / kBankBytes * (swizzled ? kSwizzledCycles : kPaddedCycles),
+          .passes = kBulkPasses * bytes / kBankBytes};
+}
+
+Estimate::Supply Estimate::of_right(const Tiling& tiling) {
+  const double panel = 1.0 * tiling.slices * tiling.slice_depth * tiling.columns;
+  const double passes = panel * size_of(tiling.gemm.type) / kBankBytes;
+  if (tiling.packed)
+    return {.reading = tiling.parts() * passes * kBankBytes / kPanelBytesPerCycle,
+            .passes = kBulkPasses * tiling.parts() * passes};
+  if (tiling.panel_is_boxes) return by_engine(tiling.gemm.right, tiling.tiles, true);
+  Supply supply = by_threads(tiling.gemm.right, tiling.tiles, tiling.right_vector());
+  supply.splitting = tiling.splits_panel() ? panel : 0;
+  supply.passes += tiling.splits_panel() ? (1 + tiling.parts()) * passes : 0;
+  return supply;
+}
+
+Estimate::Estimate(const Tiling& tiling)
+    : processors_(tiling.target.processors),
+      left_(tiling.patch_is_box ? by_engine(tiling.left(), tiling.tiles, tiling.patch_is_swizzled)
+                                : by_threads(tiling.left(), tiling.tiles, tiling.left_vector)),
+      right_(of_right(tiling)),
+      results_(results_of(tiling.gemm, tiling.tiles)),
+      tensors_(1.0 + tiling.gemm.inputs_of_each_result.size()) {
+  const Gemm& gemm = tiling.gemm;
+  weigh_multiplying(tiling);
+  for (const Spread& spread : gemm.spreads) taps_ *= tiling.tiles[spread.tap];
+  Tiles whole;
+  for (const Axis& axis : gemm.axes) whole.push_back(axis.extent());
+  input_bytes_ = (volume(gemm.left, whole, 1) + volume(gemm.right, whole, 1)) * size_of(gemm.type);
+
+  // Folded phases leave vectors misaligned, and a sector that two work-groups share is read before it is written.
+  segments_ = tensors_ * results_ / store_run(tiling) * (gemm.form.fold ? 2 : 1);
+  const int bytes = size_of(tiling.result_type);
+  const bool shares_sectors = output_run(gemm, tiling.tiles) * bytes < kSectorBytes;
+  writing_ = tensors_ * (written_bytes(gemm, tiling.tiles, bytes) / kWriteBytesPerCycle +
+                         (shares_sectors ? kSharedSectorCycles * results_ * bytes : 0));
+}
+
+void Estimate::weigh_multiplying(const Tiling& tiling) {
+  const kir::MultiplyAtom& atom = *tiling.atom;
+  const double bytes = size_of(atom.input);
+  const double depth = 1.0 * tiling.slices * tiling.slice_depth;
+  const double rate = atom.asynchronous() ? kWarpgroupRate / bytes : bytes == 8 ? kDoubleRate : kWarpRate / bytes;
+  tensor_ = depth * tiling.rows * tiling.columns * tiling.products / rate;
+
+  // Phases and taps that meet the same elements share their fetches.
+  Tiles one_row = tiling.tiles;
+  for (AxisId axis : tiling.gemm.axes_of(Role::row)) one_row[axis] = 1;
+  const bool chained = tiling.products > 1;
+  const double distinct = chained ? depth : std::clamp<double>(volume(tiling.left(), one_row, 1), atom.depth, depth);
+  const double fetched = distinct * tiling.rows * tiling.column_units;
+  const bool by_elements = tiling.fetch() == Fetch::elements;
+  const double readers =
+      atom.asynchronous() ? 1.0 * tiling.rows / atom.rows * tiling.products : tiling.row_units * tiling.parts();
+  passes_ = (depth * tiling.columns * readers + fetched * fetch_conflicts(tiling)) * bytes / kBankBytes;
+  fetches_ = by_elements ? fetched : fetched * bytes / kChunkBytes;
+  additions_ = (chained ? depth / 32 * tiling.rows * tiling.columns : 0) + (bytes == 4 ? fetched * tiling.parts() : 0);
+  if (atom.asynchronous())
+    rounds_ = chained ? tiling.slabs * std::max<double>(tiling.batches, depth / 32)
+                      : fetched * bytes / kChunkBytes / tiling.threads / 4;
+}
+
+/// `together` is how many work-groups share the processor.
+double Estimate::step_cycles(const Tiling& tiling, double together) const {
+  const Supply right = tiling.keeps_panels ? Supply{} : right_;
+  const double copies = left_.copies + right.copies;
+  const double issuing = kIssueCycles * (fetches_ + additions_ + 4 * copies + 3 * right.splitting) / kLanes;
+  const double busy = overlapped({tensor_, kPassCycles * (passes_ + left_.passes + right.passes), issuing});
+
+  // One warp's instructions mostly wait for each other.
+  const double loading = kCopyCycles * copies + kSplitCycles * right.splitting;
+  const double own = kFetchCycles * fetches_ + kAdditionCycles * additions_ + (tiling.relays ? 0 : loading);
+  const double waits = rounds_ * (tiling.overlaps_rounds() ? kOverlappedRoundCycles : kRoundCycles) +
+                       (tiling.relays ? kRelayCycles : kBarrierCycles);
+  const double alone =
+      (tensor_ * (tiling.overlaps_rounds() ? kOverlappedShare : 1) * kLanes + own) / tiling.threads + waits;
+
+  const double reading = left_.reading + right.reading;
+  const double held = (tiling.overlaps_rounds() ? 0.5 : 0) + (tiling.relays && right.splitting > 0 ? 0.5 : 0);
+  const double ahead = left_.waits || right.waits ? 1 : tiling.stages - 1 - held;
+  const double buffering = kBufferCycles * (left_.buffered + right.buffered) / first_cache_bytes(tiling);
+  return overlapped({together * busy, alone, together * reading, together * buffering,
+                     together * (left_.engine + right.engine), (kMemoryLatency + reading) / ahead,
+                     tiling.relays ? loading / tiling.loaders() : 0});
+}
+
+/// The `tail` is what only the last job cannot hide behind the next.
+double Estimate::job_cycles(const Tiling& tiling, double together, double& tail) const {
+  const double multiplying = tiling.steps * step_cycles(tiling, together);
+  const double each = (kResultCycles + (tiling.splits > 1 ? 0 : kOperatorCycles * tiling.gemm.epilogue_cost)) / kLanes;
+  const double bytes = 1.0 * tiling.sums() * size_of(tiling.written());
+  double finishing = kJobCycles + (tiling.tray_holds == TrayHolds::sums ? 0 : tiling.sums() * each);
+  tail = 0;
+  if (tiling.has_tray()) {
+    const double work =
+        results_ * ((tiling.tray_holds == TrayHolds::sums ? each : 1 / kLanes) + 2 * (taps_ - 1) / kLanes);
+    const double draining =
+        overlapped({writing_, kDrainCycles * work * kLanes / (tiling.relays ? tiling.drainers() : tiling.threads)});
+    finishing += kFillCycles * bytes / kBankBytes;
+    (tiling.relays ? tail : finishing) += draining;
+  } else {
+    finishing += tiling.splits > 1 ? bytes / kPartBytesPerCycle : writing_ + kSegmentCycles * segments_;
+  }
+  if (tiling.teams == 1)
+    return overlapped({multiplying + finishing * (1 + (together - 1) * kUnhiddenShare), together * tail});
+  tail = finishing;
+  return overlapped({multiplying + kTeamShare * finishing, (multiplying + finishing) / tiling.teams});
+}
+
+/// The kernels that come before and after the product.
+double Estimate::other_kernel_cycles(const Tiling& tiling) const {
+  const double packed =
+      1.0 * tiling.jobs_across() * tiling.count(Role::depth) * tiling.slices * tiling.slice_depth * tiling.columns;
+  const double parts = 1.0 * tiling.sums() * tiling.jobs() * size_of(tiling.atom->accumulator());
+  return (tiling.packed ? kPackLaunchCycles + kPackCycles * packed / processors_ : 0) +
+         (tiling.splits > 1 ? kMergeLaunchCycles + parts / processors_ / kMergeBytesPerCycle : 0);
+}
+
+double Estimate::cycles(const Tiling& tiling) const {
+  const double jobs = tiling.jobs();
+  const double together = std::min<double>(tiling.resident, std::ceil(jobs / processors_));
+  const Registers registers = share_registers(tiling);
+  const double crowding = 1 + kCrowding * std::max(0.0, registers.needed / registers.multiplier - 0.75);
+  double tail = 0;
+  const double product = std::ceil(jobs / tiling.groups()) * job_cycles(tiling, together, tail) * crowding;
+  const double bytes =
+      input_bytes_ + (tiling.splits > 1 ? 0 : jobs * results_ * tensors_ * size_of(tiling.result_type));
+  const double first_step = together * (left_.reading + (tiling.keeps_panels ? 0 : right_.reading));
+  const double copiers = tiling.relays ? tiling.loaders() : tiling.threads;
+  const double gathering = tiling.keeps_panels && !tiling.packed
+                               ? tiling.steps * (right_.passes + right_.reading + kCopyCycles * right_.copies / copiers)
+                               : 0;
+  return kLaunchCycles + first_step + gathering +
+         overlapped(
+             {product + kTailShare * tail, bytes / processors_ / kMemoryBytesPerCycle + kMemoryShare * product}) +
+         other_kernel_cycles(tiling);
+}
+
+double Estimate::least_cycles(const Tiling& tiling) const {
+  const double step =
+      overlapped({tensor_, kPassCycles * (passes_ + left_.passes + right_.passes), left_.reading + right_.reading});
+  const double job = tiling.count(Role::depth) * step + kJobCycles;
+  const double jobs = tiling.jobs();
+  // Few jobs can be split.
+  const double splits = std::clamp<double>(std::floor(processors_ / jobs), 1, tiling.count(Role::depth));
+  const double parts = splits > 1 ? tiling.sums() * 4 / kPartBytesPerCycle : 0;
+  return std::ceil(jobs / processors_) * (job / splits + writing_ / 2) + 2 * parts;
 }
 
 }  // namespace kiln::templates::contraction

@@ -11,7 +11,7 @@ namespace kiln::templates::contraction {
 namespace {
 
 /// The forms that make a thin product wider.
-constexpr Form kWidenings[] = {{.merge = 2}, {.merge = 4}, {.stack = 2}, {.stack = 3}, {.stack = 4}};
+constexpr Form kWidenings[] = {{.merge = 2}, {.merge = 4}, {.spread = 1}, {.spread = 2}};
 constexpr int64_t kThinColumns = 32;
 
 bool is_window(const Gemm& gemm, const Dimension& dimension) {
@@ -22,7 +22,12 @@ bool is_window(const Gemm& gemm, const Dimension& dimension) {
 }
 
 bool shares_taps(const Gemm& gemm) {
-  return std::ranges::any_of(gemm.left.dimensions, [&](const Dimension& one) { return is_window(gemm, one); });
+  return !gemm.spreads.empty() ||
+         std::ranges::any_of(gemm.left.dimensions, [&](const Dimension& one) { return is_window(gemm, one); });
+}
+
+bool fills_atoms(const Gemm& gemm) {
+  return gemm.extent(Role::depth) >= 16 && gemm.extent(Role::column) >= kir::MultiplyAtom::kColumnBlock;
 }
 
 }  // namespace
@@ -32,20 +37,23 @@ std::vector<Gemm> useful_forms(const Problem& problem) {
   if (problem.target.generation == 0) return forms;
   const auto add = [&](Form form) {
     std::optional<Gemm> gemm = as_gemm(problem, form);
-    if (!gemm || !find_atom(problem.target, gemm->type, false)) return;
-    const bool fills_atoms = gemm->extent(Role::row) >= 16 && gemm->extent(Role::depth) >= 16 &&
-                             gemm->extent(Role::column) >= kir::MultiplyAtom::kColumnBlock;
-    if (fills_atoms) forms.push_back(std::move(*gemm));
+    if (gemm && find_atom(problem.target, gemm->type, false) && gemm->extent(Role::row) >= 16)
+      forms.push_back(std::move(*gemm));
   };
   for (bool swap : {false, true}) {
     for (bool fold : {false, true}) add({fold, swap});
   }
-  // Windows save more than swapping the operands can.
-  if (std::ranges::any_of(forms, shares_taps)) std::erase_if(forms, std::not_fn(shares_taps));
   for (std::size_t i = 0, plain = forms.size(); i < plain; ++i) {
     if (forms[i].extent(Role::column) >= kThinColumns) continue;
-    for (const Form& wider : kWidenings) add({forms[i].form.fold, forms[i].form.swap, wider.merge, wider.stack});
+    for (Form wider : kWidenings) {
+      wider.fold = forms[i].form.fold;
+      wider.swap = forms[i].form.swap;
+      if (wider.spread > 0 ? has_filter(forms[i]) : fills_atoms(forms[i])) add(wider);
+    }
   }
+  std::erase_if(forms, std::not_fn(fills_atoms));
+  // Windows save more than swapping the operands can.
+  if (std::ranges::any_of(forms, shares_taps)) std::erase_if(forms, std::not_fn(shares_taps));
   return forms;
 }
 

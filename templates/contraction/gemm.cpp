@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <limits>
 
 #include "templates/contraction/operand.h"
 #include "templates/contraction/variables.h"
@@ -14,6 +15,8 @@ using ir::Condition;
 using ir::Expr;
 using ir::Index;
 using ir::Variable;
+
+constexpr int64_t kFarthest = std::numeric_limits<int64_t>::max();
 
 /// The group's only reduction, if that is a sum of products of reals with one result for each point of the domain.
 std::optional<Expr> sum_of_products(const ir::Group& group) {
@@ -43,9 +46,11 @@ std::vector<Axis> sort_axes(const Problem& problem, const ir::Substitution& doma
   const ir::Store& store = problem.group.stores.front();
   const Index output =
       typical(position(problem.program.tensors[store.tensor].type, store.subscripts)).substitute(domain);
+  const auto is_summed = [&](const Variable& variable) { return std::ranges::count(summed, variable) > 0; };
   std::vector<Axis> axes;
   for (const auto& [original, index] : domain) {
     for (const Variable& variable : index.variables()) {
+      if (is_summed(variable)) continue;
       const Role role = !left.uses(variable) ? Role::column : right.uses(variable) ? Role::batch : Role::row;
       axes.push_back({variable, role, false, std::abs(output.coefficient(variable).value_or(0))});
     }
@@ -54,6 +59,20 @@ std::vector<Axis> sort_axes(const Problem& problem, const ir::Substitution& doma
     if (variable.extent() > 1) axes.push_back({variable, Role::depth});
   }
   return axes;
+}
+
+std::vector<Spread> mark_spreads(std::vector<Axis>& axes, const std::vector<Window>& windows) {
+  const auto axis_of = [&](const Variable& variable) {
+    return static_cast<AxisId>(std::ranges::find(axes, variable, &Axis::variable) - axes.begin());
+  };
+  std::vector<Spread> spreads;
+  for (const Window& window : windows) {
+    const auto [row, tap, step] = spreads.emplace_back(axis_of(window.position), axis_of(window.tap), window.step);
+    axes[row].halo = window.halo();
+    axes[row].first_result = window.first();
+    axes[tap] = {.variable = window.tap, .role = Role::column, .output_stride = kFarthest, .is_tap = true};
+  }
+  return spreads;
 }
 
 /// Gives each part of the sum's condition to a factor. False if some part concerns both rows and columns.
@@ -109,6 +128,25 @@ std::vector<Gate> find_gates(const std::vector<Axis>& axes, const std::vector<Co
   return gates;
 }
 
+Operand trimmed(Operand operand, const std::vector<Gate>& gates, const std::vector<Axis>& axes) {
+  for (const Gate& gate : gates) {
+    for (Dimension& dimension : operand.dimensions) {
+      Index part;
+      for (const auto& member : dimension.members)
+        part = part + (std::ranges::count(gate.axes, member.axis) > 0 ? member.part : 0);
+      std::vector<int64_t> used;
+      for (const std::vector<int64_t>& values : gate.open) {
+        ir::Substitution point;
+        for (std::size_t i = 0; i < values.size(); ++i) point.emplace_back(axes[gate.axes[i]].variable, values[i]);
+        used.push_back(part.substitute(point).constant());
+      }
+      dimension.trim.low += std::ranges::min(used) - part.range().low;
+      dimension.trim.high += part.range().high - std::ranges::max(used);
+    }
+  }
+  return operand;
+}
+
 }  // namespace
 
 std::vector<AxisId> Gemm::axes_of(Role role) const {
@@ -120,11 +158,11 @@ std::vector<AxisId> Gemm::axes_of(Role role) const {
 }
 
 Index tiles_inside(const Emitter& emitter, const Gemm& gemm, AxisId axis, int64_t tile) {
-  const int64_t all = ceil_div(gemm.axes[axis].extent(), tile);
+  const int64_t all = gemm.axes[axis].count(tile);
   for (const auto& [variable, index] : gemm.domain) {
-    const int64_t step = index.coefficient(gemm.axes[axis].variable).value_or(0);
+    const int64_t step = index.coefficient(gemm.axes[axis].variable).value_or(0) * gemm.axes[axis].advance(tile);
     const Index end = emitter.values_inside(variable);
-    if (step > 0 && !end.as_constant()) return min(max(divide_up(end - index.range().low, step * tile), 1), all);
+    if (step > 0 && !end.as_constant()) return min(max(divide_up(end - index.range().low, step), 1), all);
   }
   return all;
 }
@@ -136,13 +174,12 @@ std::vector<Expr> epilogue_nodes(const ir::Group& group, const Gemm& gemm) {
 std::optional<Gemm> as_gemm(const Problem& problem, Form form) {
   const std::optional<Expr> sum = sum_of_products(problem.group);
   if (!sum) return std::nullopt;
-  const Expr slid = slide_window_off(problem.program, *sum, form.swap ? 0 : 1);
-  const std::optional<Expr> stacked = form.stack > 1 ? stack_lines(slid, form.swap ? 1 : 0, form.stack) : slid;
-  if (!stacked) return std::nullopt;
-  const Expr& terms = *stacked;
+  const Expr terms = slide_window_off(problem.program, *sum, form.swap ? 0 : 1);
   std::optional<SplitDomain> split = split_domain(problem.group.domain, terms, form);
   if (!split) return std::nullopt;
   ir::Substitution& domain = split->domain;
+  const std::vector<Window> windows = spread_taps(domain, terms, form.swap ? 1 : 0, form.spread);
+  if (std::ssize(windows) < form.spread) return std::nullopt;
 
   const ir::Reduce& reduce = *terms.as<ir::Reduce>();
   const std::vector<Expr>& factors = reduce.term.as<ir::Apply>()->operands;
@@ -158,20 +195,26 @@ std::optional<Gemm> as_gemm(const Problem& problem, Form form) {
     condition = ir::conjunction({condition, ir::test(Condition::zero(Index(*split->merged) - summed.back()))});
   }
   std::vector<Axis> axes = sort_axes(problem, domain, summed, left.value, right.value);
+  std::vector<Spread> spreads = mark_spreads(axes, windows);
   if (!share_out(condition, axes, left, right)) return std::nullopt;
 
   Operand windowed = left_operand(problem.program, left, axes);
+  const std::vector<Gate> gates = find_gates(axes, right.conditions);
   Gemm gemm{.form = form,
             .sum = *sum,
             .terms = terms,
             .type = first.type(),
             .axes = axes,
             .domain = std::move(domain),
-            .left = std::move(windowed),
+            .left = windowed,
             .right = right_operand(problem.program, right, axes),
-            .gates = find_gates(axes, right.conditions),
+            .gates = gates,
+            .trimmed_left = trimmed(windowed, gates, axes),
+            .spreads = std::move(spreads),
             .conditional = !ir::conjuncts(condition).empty()};
   for (const Expr& node : epilogue_nodes(problem.group, gemm)) {
+    if (node.as<ir::Access>() && node.free_variables() == sum->free_variables())
+      gemm.inputs_of_each_result.push_back(node);
     if (const auto* apply = node.as<ir::Apply>()) gemm.epilogue_cost += info(apply->op).cost;
   }
   return gemm;

@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "support/arithmetic.h"
 #include "templates/emitter.h"
 
 namespace kiln::templates::contraction {
@@ -21,7 +22,25 @@ struct Axis {
   bool indivisible = false;
   int64_t output_stride = 0;  ///< In elements, without its sign.
 
+  // Where taps are spread: whether it is one of them, and of a row axis, how far its tiles overlap and at which
+  // offset the first result's tap 0 lies.
+  bool is_tap = false;
+  int64_t halo = 0;
+  int64_t first_result = 0;
+
   int64_t extent() const { return variable.extent(); }
+  /// How far apart tiles of a size start, and how many of them cover the axis.
+  int64_t advance(int64_t tile) const { return tile - halo; }
+  int64_t count(int64_t tile) const { return ceil_div(extent() - halo, advance(tile)); }
+  /// How many results such a tile gives along the axis.
+  int64_t results(int64_t tile) const { return is_tap ? 1 : advance(tile); }
+};
+
+/// A window whose taps are columns. A result is the sum of one product for each tap, `step` rows apart.
+struct Spread {
+  AxisId row;
+  AxisId tap;
+  int64_t step;
 };
 
 /// A direction in which an operand varies. Most follow one axis. A window follows several, as `o + r` does in
@@ -34,7 +53,8 @@ struct Dimension {
 
   struct Member {
     AxisId axis;
-    int64_t extent;               ///< The axis's.
+    int64_t extent;  ///< The axis's, like the halo.
+    int64_t halo;
     ir::Index part;               ///< The terms of `position` that follow the axis.
     std::optional<int64_t> step;  ///< How far one step along the axis moves it, if all steps do alike.
 
@@ -42,6 +62,13 @@ struct Dimension {
     ir::Interval span(int64_t tile) const;
   };
   std::vector<Member> members;
+  ir::Interval trim;  ///< How many of the least and of the greatest positions in a tile no term uses.
+};
+
+/// An operand that is a box of memory, with zeros around it.
+struct Array {
+  std::vector<ir::Interval> ranges;  ///< For each dimension.
+  int64_t start = 0;                 ///< The position in its tensor of its first element.
 };
 
 /// One factor of the summed product, in terms of its dimensions. It is 0 wherever a condition fails, and may be
@@ -54,6 +81,7 @@ struct Operand {
   /// conditions as a whole. One starts wherever the dimension's position plus `misalignment` is a multiple.
   int vector = 1;
   int misalignment = 0;
+  std::optional<Array> array;  ///< If it is one, whose lines all start at aligned addresses.
 
   /// Whether vectors of this width can be copied to local memory without passing through registers.
   bool can_be_copied(int width) const { return value.as<ir::Access>() && width * size_of(value.type()) >= 4; }
@@ -75,9 +103,9 @@ struct Form {
   bool swap = false;  ///< Takes the second factor as the left one.
   /// How many narrow groups of channels are taken as one, with zeros off the diagonal of their right operand.
   int merge = 1;
-  /// How many neighbouring lines of a thin output are taken as columns. They share most of their taps, so that the left
-  /// operand is fetched less often.
-  int stack = 1;
+  /// How many windows of a thin output, from the last one, have their taps taken as columns. Each element of the left
+  /// operand is then multiplied by all those taps at once, and the products are added up on their way out.
+  int spread = 0;
 
   auto operator<=>(const Form&) const = default;
 };
@@ -94,8 +122,12 @@ struct Gemm {
   Operand left;
   Operand right;  ///< It has no window: there is a dimension for each batch, column and depth axis.
   std::vector<Gate> gates;
+  Operand trimmed_left;  ///< For the tiles that leave out whatever lies behind a closed gate.
+  std::vector<Spread> spreads;
   bool conditional = false;  ///< Whether the sum leaves some terms out.
   int epilogue_cost = 0;     ///< Roughly, the instructions between a sum and its stores.
+  std::vector<ir::Expr>
+      inputs_of_each_result;  ///< The accesses among those that differ for each, such as a residual's.
 
   std::vector<AxisId> axes_of(Role role) const;
   /// The product of `of(axis)` over the axes of a role.
@@ -109,7 +141,7 @@ struct Gemm {
   }
 };
 
-/// Nothing if the group is no sum of products, or if `form` asks for phases, groups or lines that it lacks.
+/// Nothing if the group is no sum of products, or if `form` asks for phases, groups or windows that it lacks.
 std::optional<Gemm> as_gemm(const Problem& problem, Form form);
 
 /// How many tiles along an axis reach into the tensors: all of them, but in the last brick of a run-time size.

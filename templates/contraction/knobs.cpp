@@ -8,10 +8,19 @@ namespace kiln::templates::contraction {
 namespace {
 
 constexpr std::pair<const char*, int Settings::*> kNumbers[] = {
-    {"threads", &Settings::threads},   {"column_units", &Settings::column_units},
-    {"stages", &Settings::stages},     {"splits", &Settings::splits},
-    {"resident", &Settings::resident}, {"vector_width", &Settings::vector_width},
+    {"threads", &Settings::threads},
+    {"column_units", &Settings::column_units},
+    {"teams", &Settings::teams},
+    {"stages", &Settings::stages},
+    {"splits", &Settings::splits},
+    {"resident", &Settings::resident},
+    {"vector_width", &Settings::vector_width},
 };
+constexpr std::pair<const char*, bool Settings::*> kSwitches[] = {{"pack", &Settings::packed},
+                                                                  {"keep", &Settings::keeps_panels},
+                                                                  {"relay", &Settings::relays},
+                                                                  {"box_left", &Settings::patch_is_box},
+                                                                  {"box_right", &Settings::panel_is_boxes}};
 
 }  // namespace
 
@@ -28,16 +37,17 @@ const kir::MultiplyAtom* find_atom(const Target& target, DType type, bool asynch
   return found == std::end(kir::kMultiplyAtoms) ? nullptr : found;
 }
 
-Knobs knobs_of(const Tiling& tiling) {
-  Knobs knobs = {{"fold", tiling.gemm.form.fold},
-                 {"swap", tiling.gemm.form.swap},
-                 {"merge", tiling.gemm.form.merge},
-                 {"stack", tiling.gemm.form.stack},
-                 {"warpgroups", tiling.atom->asynchronous()},
-                 {"pack", tiling.packed}};
-  for (const auto& [name, member] : kNumbers) knobs[name] = tiling.*member;
-  for (AxisId axis = 0; axis < std::ssize(tiling.tiles); ++axis)
-    knobs[tile_knob(tiling.gemm, axis)] = tiling.tiles[axis];
+Knobs knobs_of(const Gemm& gemm, const Settings& settings) {
+  const auto [fold, swap, merge, spread] = gemm.form;
+  Knobs knobs = {{"fold", fold},
+                 {"swap", swap},
+                 {"merge", merge},
+                 {"spread", spread},
+                 {"warpgroups", settings.atom->asynchronous()},
+                 {"tray", static_cast<int>(settings.tray_holds)}};
+  for (const auto& [name, member] : kNumbers) knobs[name] = settings.*member;
+  for (const auto& [name, member] : kSwitches) knobs[name] = settings.*member ? 1 : 0;
+  for (AxisId axis = 0; axis < std::ssize(settings.tiles); ++axis) knobs[tile_knob(gemm, axis)] = settings.tiles[axis];
   return knobs;
 }
 
@@ -45,12 +55,14 @@ Form form_of(const Knobs& knobs) {
   return {.fold = knobs.at("fold") != 0,
           .swap = knobs.at("swap") != 0,
           .merge = static_cast<int>(knobs.at("merge")),
-          .stack = static_cast<int>(knobs.at("stack"))};
+          .spread = static_cast<int>(knobs.at("spread"))};
 }
 
 Settings settings_of(const Knobs& knobs, const Gemm& gemm, const Target& target) {
-  Settings settings{.atom = find_atom(target, gemm.type, knobs.at("warpgroups") != 0), .packed = knobs.at("pack") != 0};
+  Settings settings{.atom = find_atom(target, gemm.type, knobs.at("warpgroups") != 0),
+                    .tray_holds = static_cast<TrayHolds>(knobs.at("tray"))};
   for (const auto& [name, member] : kNumbers) settings.*member = static_cast<int>(knobs.at(name));
+  for (const auto& [name, member] : kSwitches) settings.*member = knobs.at(name) != 0;
   for (AxisId axis = 0; axis < std::ssize(gemm.axes); ++axis) settings.tiles.push_back(knobs.at(tile_knob(gemm, axis)));
   return settings;
 }

@@ -12,7 +12,7 @@ std::string tile_knob(const Gemm& gemm, AxisId axis);
 /// The fastest atom for `type` of the kind asked for, or null.
 const kir::MultiplyAtom* find_atom(const Target& target, DType type, bool asynchronous);
 
-Knobs knobs_of(const Tiling& tiling);
+Knobs knobs_of(const Gemm& gemm, const Settings& settings);
 Form form_of(const Knobs& knobs);
 Settings settings_of(const Knobs& knobs, const Gemm& gemm, const Target& target);
 

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "templates/contraction/sweep.h"
-
 namespace kiln::templates::contraction {
 namespace {
 
@@ -12,6 +10,25 @@ using ir::Expr;
 using ir::Index;
 using kir::Hardware;
 using kir::HardwareOp;
+
+/// A box has one piece of every line.
+std::vector<BoxCopy::Side> sides_of_panel(const Tiling& tiling) {
+  std::vector<AxisId> depth = tiling.order(Role::depth);
+  std::ranges::copy(tiling.gemm.axes_of(Role::batch), std::back_inserter(depth));
+  const std::vector<AxisId> columns = tiling.order(Role::column);
+  const std::vector<Dimension>& dimensions = tiling.gemm.right.dimensions;
+  std::vector<BoxCopy::Side> sides = {{0, tiling.panel.piece}};
+  for (const std::vector<AxisId>& axes :
+       {tiling.panel.transposed ? depth : columns, tiling.panel.transposed ? columns : depth}) {
+    for (const AxisId axis : axes) {
+      const auto found =
+          std::ranges::find(dimensions, axis, [](const Dimension& one) { return one.members.front().axis; });
+      if (found != dimensions.begin())
+        sides.push_back({static_cast<std::size_t>(found - dimensions.begin()), tiling.tiles[axis]});
+    }
+  }
+  return sides;
+}
 
 }  // namespace
 
@@ -27,24 +44,40 @@ void store_parts(const Tiling& tiling, const Points& points, const Region& panel
   }
 }
 
-Loader::Loader(Emitter& emitter, const TileSpace& space, const Patch& patch, std::optional<WorkspaceArgument> packed)
-    : emitter_(emitter), space_(space), tiling_(space.tiling()), patch_(patch) {
+Loader::Loader(Emitter& emitter, const TileSpace& space, const Patch& patch, std::optional<WorkspaceArgument> packed,
+               Crew crew)
+    : emitter_(emitter),
+      space_(space),
+      tiling_(space.tiling()),
+      patch_(patch),
+      crew_(std::move(crew)),
+      copies_in_bulk_(packed && emitter.target().generation >= info(HardwareOp::copy_bulk).since) {
   const DType type = tiling_.gemm.type;
-  panels_ = emitter.region({"panels", type, kir::Space::local, tiling_.stages * tiling_.panels_elements()});
-  patches_ = emitter.region({"patches", type, kir::Space::local, tiling_.stages * tiling_.patch_elements});
-  if (!packed) {
-    if (tiling_.pads_panel()) clear_panels();
-    return;
+  const auto add_ring = [&](Region& ring, const char* name, int64_t elements) {
+    ring = emitter.region({name, type, kir::Space::local, elements});
+  };
+  // What is swizzled comes first, to start at a multiple of `kSwizzledBytes`.
+  if (tiling_.patch_is_swizzled) add_ring(patches_, "patches", tiling_.stages * tiling_.patch_elements);
+  add_ring(panels_, "panels", tiling_.panel_stages() * tiling_.panels_elements());
+  if (!tiling_.patch_is_swizzled) add_ring(patches_, "patches", tiling_.stages * tiling_.patch_elements);
+  if (packed) {
+    packed_ =
+        emitter.region({"packed", type, kir::Space::global, space.panel_count() * tiling_.panels_elements(), *packed});
+  } else if (tiling_.pads_panel()) {
+    clear_panels();
   }
-  packed_ =
-      emitter.region({"packed", type, kir::Space::global, space.panel_count() * tiling_.panels_elements(), *packed});
-  if (emitter.target().generation < info(HardwareOp::copy_bulk).since) return;
-  signals_ = emitter.add_buffer({"signals", DType::u64, kir::Space::local, tiling_.stages});
-  emitter.when(emitter.test(Condition::less(emitter.thread_id(), tiling_.stages)), [&] {
-    emitter.emit(Hardware{HardwareOp::init_signal, {emitter.address(*signals_, emitter.thread_id())}});
-    emitter.emit(Hardware{HardwareOp::publish_local});
-  });
-  emitter.barrier();
+  if (tiling_.patch_is_box) patch_box_.emplace(patch.box_copy(emitter));
+  if (tiling_.panel_is_boxes)
+    panel_box_.emplace(emitter, tiling_.gemm.right, sides_of_panel(tiling_), BoxCopy::Padding{}, true);
+  const int arrivals =
+      (tiling_.threads_copy() ? tiling_.loaders() : 0) + (patch_box_ ? 1 : 0) + whole_copies_of_panel();
+  if (arrivals > 0) arrived_.emplace(emitter, "arrived", tiling_.stages, arrivals);
+}
+
+int Loader::whole_copies_of_panel() const {
+  if (!panel_box_) return copies_in_bulk_ ? 1 : 0;
+  return static_cast<int>(tiling_.tiles[tiling_.gemm.right.dimensions.front().members.front().axis] /
+                          tiling_.panel.piece);
 }
 
 /// Nothing else ever writes their padding.
@@ -52,23 +85,43 @@ void Loader::clear_panels() {
   const int chunk = tiling_.panel.chunk;
   const int64_t chunks = (panels_.span.high + 1) / chunk;
   const kir::Value zeros = emitter_.broadcast(emitter_.constant(tiling_.gemm.type, 0.0), chunk);
-  emitter_.repeat("pass", ceil_div(chunks, tiling_.threads), {}, [&](const Index& pass, const kir::Values&) {
-    const Index number = pass * tiling_.threads + emitter_.thread_id();
+  emitter_.repeat("pass", ceil_div(chunks, tiling_.all_threads()), {}, [&](const Index& pass, const kir::Values&) {
+    const Index number = pass * tiling_.all_threads() + emitter_.thread_id();
     emitter_.store(emitter_.address(panels_.buffer, number * chunk, chunk), zeros,
                    emitter_.test(Condition::less(number, chunks)));
     return kir::Values{};
   });
-  emitter_.barrier();
+  if (tiling_.atom->asynchronous()) emitter_.emit(Hardware{HardwareOp::publish_local});
 }
 
 void Loader::start(const Index& sequence, const Corner& corner, const Condition& wanted) {
   const Index stage = define(emitter_, "free_stage", sequence % tiling_.stages);
-  start_patch(stage, corner, wanted);
-  packed_ ? start_packed_panel(stage, corner, wanted) : start_panel(stage, corner, wanted);
+  const kir::Value leads = emitter_.test(Condition::zero(crew_.thread));
+  emitter_.when(emitter_.apply(ir::Operator::bit_and, {leads, emitter_.test(wanted)}), [&] {
+    if (patch_box_) {
+      patch_box_->start(patch_.box_corner(corner), emitter_.address(patches_.buffer, stage * tiling_.patch_elements),
+                        arrived_->address(sequence));
+    }
+    start_whole_panel(sequence, corner);
+  });
+  if (whole_copies_of_panel() == 0) {
+    const std::vector both = {wanted, is_new_panel(sequence)};
+    packed_ ? start_packed_panel(panel_start(sequence), corner, both)
+            : start_panel(panel_start(sequence), corner, both);
+  }
+  if (!patch_box_) start_patch(stage, corner, wanted);
+}
+
+Condition Loader::is_new_panel(const Index& sequence) const {
+  return Condition::less(tiling_.keeps_panels ? sequence : 0, tiling_.steps);
+}
+
+Index Loader::panel_start(const Index& sequence) const {
+  return define(emitter_, "panel", sequence % tiling_.panel_stages()) * tiling_.panels_elements();
 }
 
 void Loader::start_patch(const Index& stage, const Corner& corner, const Condition& wanted) {
-  ir::Layout layout = sweep(patch_.positions(), tiling_.left_vector, emitter_.thread_id(), tiling_.threads);
+  ir::Layout layout = sweep(patch_.positions(), tiling_.left_vector, crew_);
   layout.bounds.push_back(wanted);
   start_transfer(tiling_.gemm.left, std::move(layout), patch_.coordinates(corner), patches_,
                  stage * tiling_.patch_elements + patch_.place());
@@ -81,13 +134,13 @@ ir::Layout Loader::panel_layout() const {
     const AxisId axis = dimension.members.front().axis;
     if (!space_.is_sliced(axis)) positions.push_back(space_.offset(axis));
   }
-  return sweep(positions, tiling_.right_vector(), emitter_.thread_id(), tiling_.threads);
+  return sweep(positions, tiling_.right_vector(), crew_);
 }
 
-void Loader::start_panel(const Index& stage, const Corner& corner, const Condition& wanted) {
+void Loader::start_panel(const Index& start, const Corner& corner, const std::vector<Condition>& wanted) {
   const Operand& right = tiling_.gemm.right;
   ir::Layout layout = panel_layout();
-  layout.bounds.push_back(wanted);
+  layout.bounds.insert(layout.bounds.end(), wanted.begin(), wanted.end());
   const ir::Substitution axes = space_.axes(corner);
   for (int64_t number = 0; number < tiling_.slices; ++number) {
     ir::Substitution dimensions;
@@ -95,37 +148,50 @@ void Loader::start_panel(const Index& stage, const Corner& corner, const Conditi
       dimensions.emplace_back(dimension.variable,
                               dimension.position.substitute(axes).substitute(space_.slices()[number].offsets));
     }
-    const Index start = stage * tiling_.panels_elements();
     start_transfer(right, layout, dimensions, panels_, start + space_.place_in_panel(number));
   }
 }
 
-void Loader::start_packed_panel(const Index& stage, const Corner& corner, const Condition& wanted) {
-  const int64_t elements = tiling_.panels_elements();
-  const Index source = space_.panel_number(corner) * elements;
-  if (!signals_) {
-    const ir::Variable position("position", elements);
-    ir::Layout layout = sweep({position}, tiling_.panel.chunk, emitter_.thread_id(), tiling_.threads);
-    layout.bounds.push_back(wanted);
-    copy(Points(emitter_, layout, layout.lanes()), *packed_, source + position, {}, panels_,
-         stage * elements + position);
-    return;
-  }
-  const kir::Value leads = emitter_.test(Condition::zero(emitter_.thread_id()));
-  emitter_.when(emitter_.apply(ir::Operator::bit_and, {leads, emitter_.test(wanted)}), [&] {
-    emitter_.emit(Hardware{.op = HardwareOp::copy_bulk,
-                           .addresses = {emitter_.address(panels_.buffer, stage * elements),
-                                         emitter_.address(packed_->buffer, source), emitter_.address(*signals_, stage)},
-                           .settings = {.count = static_cast<int>(elements)}});
-  });
+void Loader::start_packed_panel(const Index& start, const Corner& corner, const std::vector<Condition>& wanted) {
+  const ir::Variable position("position", tiling_.panels_elements());
+  ir::Layout layout = sweep({position}, tiling_.panel.chunk, crew_);
+  layout.bounds.insert(layout.bounds.end(), wanted.begin(), wanted.end());
+  const Index source = space_.panel_number(corner) * position.extent();
+  copy(Points(emitter_, layout, layout.lanes()), *packed_, source + position, {}, panels_, start + position);
+}
+
+/// By one thread, through the copy engine.
+void Loader::start_whole_panel(const Index& sequence, const Corner& corner) {
+  const auto copy_part = [&](int part) {
+    const kir::Address destination =
+        emitter_.address(panels_.buffer, panel_start(sequence) + part * tiling_.panel.piece_pitch);
+    if (panel_box_) {
+      std::vector<Index> starts;
+      for (const Dimension& dimension : tiling_.gemm.right.dimensions)
+        starts.push_back(corner[dimension.members.front().axis]);
+      starts.front() = starts.front() + part * tiling_.panel.piece;
+      return panel_box_->start(starts, destination, arrived_->address(sequence));
+    }
+    const int elements = static_cast<int>(tiling_.panels_elements());
+    const kir::Address source = emitter_.address(packed_->buffer, space_.panel_number(corner) * elements);
+    emitter_.emit(
+        Hardware{HardwareOp::copy_bulk, {destination, source, arrived_->address(sequence)}, {}, {.count = elements}});
+  };
+  const auto for_parts = [&](const std::function<void(int)>& action) {
+    for (int part = 0; part < whole_copies_of_panel(); ++part) action(part);
+    return kir::Values{};
+  };
+  emitter_.branch(
+      emitter_.test(is_new_panel(sequence)), [&] { return for_parts(copy_part); },
+      [&] { return for_parts([&](int) { arrived_->arrive(sequence); }); });
 }
 
 /// Each thread takes the elements that it brought, so that it need wait for no other.
-void Loader::split_panel(const Index& stage) {
+void Loader::split_panel(const Index& start) {
   const Points points(emitter_, panel_layout(), tiling_.panel.chunk);
   const Mask mask = Mask(points).within(points.layout().bounds);
   for (int64_t slice = 0; slice < tiling_.slices; ++slice) {
-    const Index place = stage * tiling_.panels_elements() + space_.place_in_panel(slice);
+    const Index place = start + space_.place_in_panel(slice);
     store_parts(tiling_, points, panels_, place, mask, load(points, panels_, place, mask, Fill::anything));
   }
 }
@@ -175,7 +241,7 @@ void Loader::advance(double share) {
 
 void Loader::finish() {
   advance(1);
-  emitter_.emit(Hardware{HardwareOp::commit_copies});
+  if (tiling_.threads_copy()) emitter_.emit(Hardware{HardwareOp::commit_copies});
   for (auto& [operand, evaluator, destination, place] : pending_) {
     store(evaluator.points(), destination, place, evaluator.existing(), evaluator.evaluate(guarded_value(*operand)));
   }
@@ -185,18 +251,25 @@ void Loader::finish() {
   issued_ = 0;
 }
 
+void Loader::complete(const Index& sequence, int later) {
+  emitter_.emit(Hardware{.op = HardwareOp::await_copies, .settings = {.count = later}});
+  if (packed_ || panel_box_) return;
+  emitter_.when(emitter_.test(is_new_panel(sequence)), [&] {
+    if (tiling_.splits_panel()) split_panel(panel_start(sequence));
+    if (tiling_.atom->asynchronous()) emitter_.emit(Hardware{HardwareOp::publish_local});
+  });
+}
+
+void Loader::report(const Index& sequence, bool is_complete) {
+  if (!tiling_.threads_copy()) return;
+  if (is_complete) return arrived_->arrive(sequence);
+  emitter_.emit(Hardware{HardwareOp::arrive_after_copies, {arrived_->address(sequence)}});
+}
+
 Stage Loader::await(const Index& sequence) {
-  const Index stage = define(emitter_, "stage", sequence % tiling_.stages);
-  emitter_.emit(Hardware{.op = HardwareOp::await_copies, .settings = {.count = tiling_.stages - 2}});
-  if (!packed_ && tiling_.gemm.type == DType::f32) split_panel(stage);
-  if (signals_) {
-    const kir::Value parity = emitter_.index(sequence / tiling_.stages % 2);
-    emitter_.emit(Hardware{HardwareOp::await_signal, {emitter_.address(*signals_, stage)}, {parity}});
-  } else if (tiling_.atom->asynchronous()) {
-    emitter_.emit(Hardware{HardwareOp::publish_local});
-  }
-  emitter_.barrier();
-  return {patches_.buffer, panels_.buffer, stage};
+  if (arrived_) arrived_->await(sequence);
+  return {patches_.buffer, panels_.buffer,
+          define(emitter_, "stage", sequence % tiling_.stages) * tiling_.patch_elements, panel_start(sequence)};
 }
 
 }  // namespace kiln::templates::contraction

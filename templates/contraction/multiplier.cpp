@@ -1,7 +1,10 @@
 #include "templates/contraction/multiplier.h"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
+
+#include "templates/contraction/resources.h"
 
 namespace kiln::templates::contraction {
 namespace {
@@ -33,16 +36,16 @@ Values split_into_parts(kir::Builder& builder, Value value, int parts) {
   return parts == 1 ? Values{high} : Values{high, builder.apply(ir::Operator::subtract, {value, high})};
 }
 
-Multiplier::Multiplier(kir::Builder& builder, const TileSpace& space, const Patch& patch)
+Multiplier::Multiplier(kir::Builder& builder, const TileSpace& space, const Patch& patch, const Index& thread)
     : builder_(builder),
       space_(space),
       tiling_(space.tiling()),
       atom_(*tiling_.atom),
       patch_(patch),
       fetch_(tiling_.fetch()),
-      thread_(builder.thread_id() % atom_.threads),
+      thread_(thread % atom_.threads),
       block_size_(tiling_.unit_columns() / kColumnBlock * atom_.sum_elements()) {
-  const Index unit = builder.thread_id() / atom_.threads;
+  const Index unit = thread / atom_.threads;
   first_row_ = unit % tiling_.row_units * atom_.rows;
   first_column_ = unit / tiling_.row_units * tiling_.unit_columns();
   const auto add_buffer = [&](const char* name, int64_t blocks) {
@@ -52,16 +55,23 @@ Multiplier::Multiplier(kir::Builder& builder, const TileSpace& space, const Patc
   if (tiling_.products > 1) partial_sums_ = add_buffer("partial_sums", atom_.asynchronous() ? 1 : tiling_.slabs);
 
   const ir::Variable within("within", atom_.depth);
-  std::unordered_map<Index, int64_t> spreads;
-  for (int64_t depth = 0; depth < tiling_.slice_depth; depth += atom_.depth) {
-    const Index distance = patch.distance(space.offsets(Role::depth, within + Index(depth)));
-    depths_.emplace_back(spreads.try_emplace(distance - distance.constant(), depth).first->second, distance.constant());
-  }
+  std::unordered_map<Index, int64_t> shapes;
+  const auto classify = [&](const Index& distance, int64_t number) {
+    return std::pair(shapes.try_emplace(distance - distance.constant(), number).first->second, distance.constant());
+  };
+  for (int64_t depth = 0; depth < tiling_.slice_depth; depth += atom_.depth)
+    depths_.push_back(classify(patch.distance(space.offsets(Role::depth, within + Index(depth))), depth));
+  const ir::Variable line("line", atom_.rows);
+  shapes.clear();
+  for (int64_t slab = 0; slab < tiling_.slabs; ++slab)
+    slabs_.push_back(classify(patch.distance(space.offsets(Role::row, row(slab, line))), slab));
+  rounds_ = tiling_.products > 1 ? chained_rounds() : shared_rounds();
 }
 
 void Multiplier::clear() {
   const Value zero = builder_.constant(atom_.accumulator(), 0.0);
-  for (int64_t i = 0; i < tiling_.batches * tiling_.slabs * block_size_; ++i) builder_.store({sums_, {}, i}, zero);
+  for (int64_t i = 0; i < builder_.kernel().buffers[sums_].elements; ++i) builder_.store({sums_, {}, i}, zero);
+  if (tiling_.products == 1) settle(sums_);
 }
 
 Value Multiplier::sum(int64_t batch, int64_t slab, int64_t element) const {
@@ -86,8 +96,10 @@ kir::Address Multiplier::partial_sums_of(const Product& product) const {
 }
 
 Multiplier::Product Multiplier::product(int64_t slice, int64_t depth, int64_t slab) const {
-  const auto [spread, distance] = depths_[depth / atom_.depth];
-  return {slice, depth, slab, {spread, distance + patch_.distance(space_.slices()[slice].offsets).constant(), slab}};
+  const auto [depth_shape, to_depth] = depths_[depth / atom_.depth];
+  const auto [slab_shape, to_slab] = slabs_[slab];
+  const int64_t distance = to_depth + to_slab + patch_.distance(space_.slices()[slice].offsets).constant();
+  return {slice, depth, slab, {depth_shape, distance, slab_shape}};
 }
 
 /// Rounds in which products with the same left operand come together, so that it is fetched once.
@@ -98,13 +110,22 @@ std::vector<Multiplier::Round> Multiplier::shared_rounds() const {
       for (int64_t slab = 0; slab < tiling_.slabs; ++slab) all.push_back(product(slice, depth, slab));
     }
   }
-  std::ranges::sort(all, {}, &Product::left);
+  std::ranges::sort(all, {}, [&](const Product& one) {
+    const auto [depth_shape, distance, slab_shape] = one.left;
+    return std::tuple(depth_shape, atom_.asynchronous() ? distance : distance - slabs_[one.slab].second, slab_shape,
+                      one.slab);
+  });
+  const auto is_fetched = [&](int64_t i) { return i == 0 || all[i].left != all[i - 1].left; };
+  const int64_t fetches = std::ranges::count_if(std::views::iota(int64_t{0}, std::ssize(all)), is_fetched);
   // A round must outlast the fetches for the next.
-  const int64_t fetches = !atom_.asynchronous() ? tiling_.slabs : tiling_.unit_columns() >= 128 ? 2 : 4;
-  std::vector<Round> rounds;
-  for (int64_t i = 0, fetched = 0; i < std::ssize(all); ++i) {
-    if ((i == 0 || all[i].left != all[i - 1].left) && fetched++ % fetches == 0) rounds.emplace_back();
-    rounds.back().push_back(all[i]);
+  const Registers registers = share_registers(tiling_);
+  const bool is_long =
+      (tiling_.unit_columns() < 128 || tiling_.relays) && registers.multiplier >= registers.needed + kSpareRegisters;
+  const int64_t longest = !atom_.asynchronous() ? tiling_.slabs : is_long ? 4 : 2;
+  std::vector<Round> rounds(std::min(round_up(ceil_div(fetches, longest), tiling_.overlaps_rounds() ? 2 : 1), fetches));
+  for (int64_t i = 0, fetched = -1; i < std::ssize(all); ++i) {
+    fetched += is_fetched(i) ? 1 : 0;
+    rounds[fetched * std::ssize(rounds) / fetches].push_back(all[i]);
   }
   return rounds;
 }
@@ -135,21 +156,31 @@ std::vector<Multiplier::Round> Multiplier::chained_rounds() const {
 
 void Multiplier::add_step(const Stage& stage, const Corner& corner, const std::function<void(int, int)>& meanwhile) {
   stage_ = stage;
-  patch_start_ = stage.number * tiling_.patch_elements + patch_.first(corner);
+  patch_start_ = stage.patch + patch_.first(corner);
   row_starts_.clear();
-  const bool chained = tiling_.products > 1;
-  const std::vector<Round> rounds = chained ? chained_rounds() : shared_rounds();
-  // A unit has one round in flight and fetches the next meanwhile. Other units fill the gap between its rounds; with
-  // two in flight, ptxas would not let it fetch ahead.
-  Lefts lefts = fetch_lefts(rounds.front());
-  for (int number = 0; number < std::ssize(rounds); ++number) {
-    issue(rounds[number], lefts);
-    if (number + 1 < std::ssize(rounds)) lefts = fetch_lefts(rounds[number + 1]);
-    meanwhile(number, static_cast<int>(rounds.size()));
-    if (atom_.asynchronous()) builder_.emit(Hardware{HardwareOp::await_multiplies});
-    if (chained) add_partial_sums(rounds[number]);
+  words_.clear();
+  swizzled_.clear();
+  const int count = static_cast<int>(rounds_.size());
+  Lefts lefts = fetch_lefts(rounds_.front());
+  for (int number = 0; number < count; ++number) {
+    issue(rounds_[number], lefts);
+    // The registers of the round before are free for the next one's fetches only once it has finished.
+    if (tiling_.overlaps_rounds()) await_rounds(1);
+    if (number + 1 < count) lefts = fetch_lefts(rounds_[number + 1]);
+    meanwhile(number, count);
+    if (!tiling_.overlaps_rounds() || (number + 1 == count && !runs_on())) await_rounds(0);
+    if (tiling_.products > 1) add_partial_sums(rounds_[number]);
   }
-  if (!chained) settle(sums_);
+}
+
+void Multiplier::finish() {
+  if (runs_on()) await_rounds(0);
+  if (tiling_.products == 1) settle(sums_);
+}
+
+/// Waits for all but the latest few.
+void Multiplier::await_rounds(int later) {
+  if (atom_.asynchronous()) builder_.emit(Hardware{.op = HardwareOp::await_multiplies, .settings = {.count = later}});
 }
 
 Multiplier::Lefts Multiplier::fetch_lefts(const Round& round) {
@@ -183,15 +214,18 @@ void Multiplier::issue(const Round& round, const Lefts& lefts) {
 
 void Multiplier::multiply(const kir::Address& sums, Value left, const Product& product, int part, bool fresh) {
   const Panel& panel = tiling_.panel;
-  const Index start = (stage_.number * tiling_.parts() + part) * panel.elements;
+  const Index start = stage_.panel + part * panel.elements;
   const int64_t depth = product.slice * tiling_.slice_depth + product.depth;
   kir::HardwareSettings settings{.atom = &atom_, .fresh = fresh};
   if (atom_.asynchronous()) {
     settings.count = static_cast<int>(tiling_.unit_columns());
-    settings.pitch = static_cast<int>(panel.chunk_pitch);
+    settings.pitch = static_cast<int>(panel.piece_pitch);
     settings.transposed = panel.transposed;
-    const kir::Address right = builder_.address(stage_.panels, start + panel.position(first_column_, depth));
-    builder_.emit(Hardware{HardwareOp::multiply_async, {sums, right}, {left}, settings});
+    settings.swizzled = tiling_.panel_is_boxes;
+    const Index place = start + panel.position(first_column_, depth);
+    const kir::Address right = builder_.address(stage_.panels, place - place.constant());
+    builder_.emit(Hardware{
+        HardwareOp::multiply_async, {sums, right}, {left, builder_.index(place.constant() / panel.chunk)}, settings});
     return;
   }
   kir::Address block = sums;
@@ -234,19 +268,49 @@ std::vector<kir::Lane> Multiplier::fetch_left(const Product& product) {
     // Rows and depth stay two terms: all their sums, computed ahead of the loop, would not fit in the registers.
     const Index to_row = patch_.distance(space_.offsets(Role::row, row(product.slab, place.line)));
     const auto [start, is_new] = row_starts_.try_emplace(to_row - to_row.constant());
-    if (is_new) start->second = define(builder_, "row_start", patch_start_ + start->first);
+    if (is_new) {
+      const Index whole = patch_start_ - patch_start_.constant() + start->first;
+      const int word = tiling_.pairs_rows() && (whole % 2).as_constant() ? 2 : 1;
+      start->second = define(builder_, "row_start", whole / word) * word + whole % word + patch_start_.constant();
+    }
     return start->second + to_row.constant() + patch_.distance(space_.slices()[product.slice].offsets) +
            patch_.distance(space_.offsets(Role::depth, place.step + product.depth));
   };
-  const Value matrices = fetch_ == Fetch::elements
-                             ? Value{}
-                             : load_matrices(stage_.patches, place_of(0), 4, fetch_ == Fetch::transposed_matrices);
+  const Value matrices = fetch_ == Fetch::elements ? Value{}
+                                                   : load_matrices(stage_.patches, unswizzled(place_of(0)), 4,
+                                                                   fetch_ == Fetch::transposed_matrices);
   std::vector<kir::Lane> lanes;
   for (int i = 0; i < atom_.left_elements(); ++i) {
-    lanes.push_back(matrices ? kir::Lane{matrices, i}
-                             : kir::Lane{builder_.load(builder_.address(stage_.patches, place_of(i)))});
+    lanes.push_back(matrices ? kir::Lane{matrices, i} : fetch_element(place_of(i)));
   }
   return lanes;
+}
+
+/// Where a chunk of the patch really lies: in a swizzled one, its number in its line is XORed with the line's.
+Index Multiplier::unswizzled(const Index& place) {
+  if (!tiling_.patch_is_swizzled) return place;
+  const int chunk = tiling_.panel.chunk;
+  const int64_t within = floor_mod(place.constant(), kSwizzledBytes / size_of(atom_.input));
+  const Index varying = place - place.constant() + within;
+  const auto [moved, is_new] = swizzled_.try_emplace(varying);
+  if (is_new) {
+    const Value plain = builder_.cast(DType::u32, builder_.index(varying));
+    const Value line = builder_.apply(ir::Operator::floor_divide, {plain, builder_.constant(DType::u32, 8)});
+    const Value change = builder_.apply(ir::Operator::bit_and, {line, builder_.constant(DType::u32, 7 * chunk)});
+    const ir::Variable variable("chunk_start", (tiling_.stages + 1) * tiling_.patch_elements);
+    builder_.bind(variable, builder_.apply(ir::Operator::bit_xor, {plain, change}));
+    moved->second = variable;
+  }
+  return moved->second + (place.constant() - within);
+}
+
+/// Where a thread's rows are neighbours, they and their taps come in words of two elements.
+kir::Lane Multiplier::fetch_element(const Index& place) {
+  const std::optional<int64_t> half = tiling_.pairs_rows() ? (place % 2).as_constant() : std::nullopt;
+  if (!half) return {builder_.load(builder_.address(stage_.patches, place))};
+  Value& word = words_[place - *half];
+  if (!word) word = builder_.load(builder_.address(stage_.patches, place - *half, 2), 2);
+  return {word, static_cast<int>(*half)};
 }
 
 Value Multiplier::fetch_right(const Index& start, const Index& column, int64_t depth) {

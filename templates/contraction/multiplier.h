@@ -13,18 +13,24 @@ namespace kiln::templates::contraction {
 struct Stage {
   kir::BufferId patches;
   kir::BufferId panels;
-  ir::Index number;
+  ir::Index patch;  ///< Where each starts.
+  ir::Index panel;
 };
 
 /// Holds a thread's share of a tile's sums, and adds steps to them on the tensor cores.
 class Multiplier {
  public:
-  Multiplier(kir::Builder& builder, const TileSpace& space, const Patch& patch);
+  /// `thread` counts within its team.
+  Multiplier(kir::Builder& builder, const TileSpace& space, const Patch& patch, const ir::Index& thread);
 
   void clear();
-  /// Adds the step whose tile starts at `corner`. `meanwhile` runs whenever the tensor cores have just been given work,
-  /// with the number of that round, from 0, and the count of them.
+  /// Adds the step whose tile starts at `corner`. `meanwhile` runs whenever the tensor cores are at work on one round
+  /// and have finished those before it, with the number of that round, from 0, and the count of them.
   void add_step(const Stage& stage, const Corner& corner, const std::function<void(int, int)>& meanwhile);
+  /// Whether `add_step` returns with its last round in flight. Rounds take two sets of registers in turn.
+  bool runs_on() const { return tiling_.overlaps_rounds() && rounds_.size() % 2 == 0; }
+  /// Comes after a job's last step.
+  void finish();
 
   /// The sums that a thread has for each batch and slab.
   int64_t block_size() const { return block_size_; }
@@ -38,8 +44,8 @@ class Multiplier {
     int64_t slice;
     int64_t depth;
     int64_t slab;
-    /// Where its left operand lies: the first depth that spreads its elements in the same way, how far past that
-    /// one's, and the slab. Phases and taps that make up for each other have the same.
+    /// Where its left operand lies: the first depth and the first slab that spread its elements in the same way, and
+    /// between them how far past theirs. Phases, taps and rows that make up for each other have the same.
     std::tuple<int64_t, int64_t, int64_t> left;
   };
   using Lefts = std::map<decltype(Product::left), std::vector<kir::Lane>>;
@@ -52,6 +58,7 @@ class Multiplier {
 
   Lefts fetch_lefts(const Round& round);
   void issue(const Round& round, const Lefts& lefts);
+  void await_rounds(int later);
   void multiply(const kir::Address& sums, kir::Value left, const Product& product, int part, bool fresh);
   void settle(kir::BufferId sums);
   void add_partial_sums(const Round& round);
@@ -60,6 +67,8 @@ class Multiplier {
 
   /// The lanes are joined only when they are used, since that waits for their loads.
   std::vector<kir::Lane> fetch_left(const Product& product);
+  ir::Index unswizzled(const ir::Index& place);
+  kir::Lane fetch_element(const ir::Index& place);
   kir::Value fetch_right(const ir::Index& panel, const ir::Index& column, int64_t depth);
   kir::Value load_matrices(kir::BufferId buffer, const ir::Index& place, int count, bool transposed);
   ir::Index row(const ir::Index& slab, const ir::Index& line) const;
@@ -76,12 +85,17 @@ class Multiplier {
   int64_t block_size_;
   kir::BufferId sums_;
   kir::BufferId partial_sums_ = 0;
-  std::vector<std::pair<int64_t, int64_t>> depths_;  ///< For each atom of a slice, the first two of `Product::left`.
+  std::vector<Round> rounds_;  ///< Of one step.
+  /// For each atom of a slice and for each slab: the first with its shape, and the distance of its first element.
+  std::vector<std::pair<int64_t, int64_t>> depths_;
+  std::vector<std::pair<int64_t, int64_t>> slabs_;
 
   // Of the step under way.
   Stage stage_{};
   ir::Index patch_start_;
   std::unordered_map<ir::Index, ir::Index> row_starts_;
+  std::unordered_map<ir::Index, ir::Index> swizzled_;
+  std::unordered_map<ir::Index, kir::Value> words_;
   std::unordered_map<ir::Index, kir::Value> rights_;
 };
 

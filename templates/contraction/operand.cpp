@@ -82,7 +82,7 @@ std::vector<Dimension::Member> members_of(const Index& position, const std::vect
   for (AxisId id = 0; id < std::ssize(axes); ++id) {
     if (!position.uses(axes[id].variable)) continue;
     const Variable& axis = axes[id].variable;
-    members.push_back({id, axis.extent(), part_along(position, axis), position.coefficient(axis)});
+    members.push_back({id, axis.extent(), axes[id].halo, part_along(position, axis), position.coefficient(axis)});
   }
   return members;
 }
@@ -133,6 +133,42 @@ void find_vector(Operand& operand, const Index& address) {
   }
 }
 
+/// The values of each dimension that meet the conditions, if every condition is a bound on one.
+std::optional<std::vector<ir::Interval>> ranges_of(const Operand& operand) {
+  std::vector<ir::Interval> ranges;
+  for (const Dimension& dimension : operand.dimensions) ranges.push_back(dimension.variable.range());
+  for (const Condition& condition : operand.conditions) {
+    const Index& slack = condition.index();
+    const auto bounds = [&](const Dimension& one) {
+      return std::abs(slack.coefficient(one.variable).value_or(0)) == 1;
+    };
+    const auto dimension = std::ranges::find_if(operand.dimensions, bounds);
+    if (condition.is_equality() || slack.terms().size() != 1 || dimension == operand.dimensions.end()) return {};
+    auto& [low, high] = ranges[dimension - operand.dimensions.begin()];
+    if (slack.terms().front().coefficient > 0) low = std::max(low, -slack.constant());
+    if (slack.terms().front().coefficient < 0) high = std::min(high, slack.constant());
+  }
+  return ranges;
+}
+
+std::optional<Array> array_of(const Operand& operand, const ir::Program& program) {
+  const auto* access = operand.value.as<ir::Access>();
+  const int aligned = kAlignment / size_of(operand.value.type());
+  const std::optional<std::vector<ir::Interval>> ranges = ranges_of(operand);
+  if (access == nullptr || operand.vector != aligned || !ranges) return {};
+  const ir::SizedType& type = program.tensors[access->tensor].type;
+  Index start = position(type, access->subscripts);
+  for (std::size_t i = 0; const Dimension& dimension : operand.dimensions) {
+    const ir::Interval range = (*ranges)[i];
+    const bool steps_evenly = start.coefficient(dimension.variable) == dimension.stride && dimension.stride > 0;
+    if (!steps_evenly || (i++ > 0 && dimension.stride % aligned != 0) || range.empty()) return {};
+    if (dimension.variable.extent() > std::numeric_limits<int32_t>::max()) return {};
+    start = start.substitute({{dimension.variable, range.low}});
+  }
+  if (type.is_dynamic() || !start.as_constant() || (start.constant() + type.offset) % aligned != 0) return {};
+  return Array{*ranges, start.constant()};
+}
+
 /// Orders the dimensions as they lie in memory. Those that only conditions use come last.
 void order_dimensions(std::vector<Dimension>& dimensions, const Index& address) {
   for (Dimension& dimension : dimensions) {
@@ -159,6 +195,7 @@ Operand make_operand(const ir::Program& program, Factor factor, std::vector<Dime
   for (const Condition& condition : factor.conditions) require(operand.conditions, condition);
   guard(operand, program);
   find_vector(operand, address);
+  operand.array = array_of(operand, program);
   return operand;
 }
 

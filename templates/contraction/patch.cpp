@@ -41,16 +41,16 @@ int conflicts(const std::vector<Point>& points, std::span<const int64_t> pitches
 }  // namespace
 
 Patch::Patch(const TileSpace& space)
-    : space_(space), tiling_(space.tiling()), operand_(tiling_.gemm.left), fetch_(tiling_.fetch()) {
+    : space_(space), tiling_(space.tiling()), operand_(tiling_.left()), fetch_(tiling_.fetch()) {
   for (std::size_t i = 0; i < operand_.dimensions.size(); ++i) {
     positions_.emplace_back(operand_.dimensions[i].variable.name(),
                             reach(operand_, i, tiling_.tiles, tiling_.left_vector));
   }
-  choose_pitches();
+  tiling_.patch_is_box ? choose_box() : choose_pitches();
 }
 
 Index Patch::origin(const Dimension& dimension, const Corner& corner) const {
-  Index total;
+  Index total = dimension.trim.low;
   for (const Dimension::Member& member : dimension.members) {
     const int64_t tile = tiling_.tiles[member.axis];
     const ir::Variable& axis = tiling_.gemm.axes[member.axis].variable;
@@ -72,15 +72,38 @@ Index Patch::distance_along(const Dimension& dimension, const ir::Substitution& 
   return total;
 }
 
-ir::Substitution Patch::coordinates(const Corner& corner) const {
+std::vector<Index> Patch::box_corner(const Corner& corner) const {
+  std::vector<Index> starts;
+  for (const Dimension& dimension : operand_.dimensions) starts.push_back(origin(dimension, corner));
   const int vector = tiling_.left_vector;
+  starts.front() = (starts.front() + operand_.misalignment) / vector * vector - operand_.misalignment;
+  return starts;
+}
+
+ir::Substitution Patch::coordinates(const Corner& corner) const {
   ir::Substitution result;
-  for (std::size_t i = 0; i < positions_.size(); ++i) {
-    Index start = origin(operand_.dimensions[i], corner);
-    if (i == 0) start = (start + operand_.misalignment) / vector * vector - operand_.misalignment;
+  for (std::size_t i = 0; const Index& start : box_corner(corner)) {
     result.emplace_back(operand_.dimensions[i].variable, start + positions_[i]);
+    ++i;
   }
   return result;
+}
+
+BoxCopy Patch::box_copy(Emitter& emitter) const {
+  std::vector<BoxCopy::Side> sides;
+  for (std::size_t i = 0; i < positions_.size(); ++i) sides.push_back({i, positions_[i].extent()});
+  std::ranges::sort(sides, {},
+                    [&](const BoxCopy::Side& side) { return std::pair(pitches_[side.dimension], side.length); });
+  const Dimension& first = operand_.dimensions.front();
+  const ir::Interval range = operand_.array.value().ranges.front();
+  const int64_t length = positions_.front().extent();
+  const bool cuts_evenly = first.position.as_variable() && tiling_.tiles[first.members.front().axis] == length &&
+                           range.low == 0 && (range.high + 1) % length == 0;
+  return {emitter,
+          operand_,
+          sides,
+          {padding_, padding_ > 0 && cuts_evenly && sides.size() < kMostBoxDimensions},
+          tiling_.patch_is_swizzled};
 }
 
 Index Patch::place() const {
@@ -90,7 +113,9 @@ Index Patch::place() const {
 }
 
 Index Patch::first(const Corner& corner) const {
-  return (origin(operand_.dimensions.front(), corner) + operand_.misalignment) % tiling_.left_vector;
+  Index start = (origin(operand_.dimensions.front(), corner) + operand_.misalignment) % tiling_.left_vector;
+  for (std::size_t i = 0; i < pitches_.size(); ++i) start = start - operand_.dimensions[i].trim.low * pitches_[i];
+  return start;
 }
 
 Index Patch::distance(const ir::Substitution& offsets) const {
@@ -130,10 +155,41 @@ std::vector<Point> Patch::sample_fetches() const {
   return points;
 }
 
+int Patch::fetch_bytes() const {
+  return fetch_ == Fetch::elements ? std::max(4, size_of(tiling_.gemm.type)) : kChunkBytes;
+}
+
+/// Only the lines of a box can be padded, but any dimension can come second.
+void Patch::choose_box() {
+  const std::vector<Point> points = sample_fetches();
+  int fewest = std::numeric_limits<int>::max();
+  for (int64_t padding = 0; positions_.front().extent() + padding <= kLongestBox; padding += tiling_.left_vector) {
+    for (std::size_t second = 0; second < positions_.size(); ++second) {
+      std::vector<int64_t> pitches(positions_.size());
+      int64_t elements = 1;
+      const auto add = [&](std::size_t i) {
+        if (pitches[i] == 0)
+          pitches[i] = std::exchange(elements, elements * (positions_[i].extent() + (i == 0 ? padding : 0)));
+      };
+      add(0);
+      add(second);
+      for (std::size_t i = 1; i < positions_.size(); ++i) add(i);
+      if (elements > tiling_.patch_elements || (padding > 0 && tiling_.patch_is_swizzled)) return;
+      // Swizzling moves each line to other banks, as a chunk of padding would.
+      std::vector<int64_t> apparent = pitches;
+      for (int64_t& pitch : apparent) pitch += tiling_.patch_is_swizzled ? pitch / 8 : 0;
+      const int found = conflicts(points, apparent, size_of(tiling_.gemm.type), fetch_bytes());
+      if (found >= fewest) continue;
+      fewest = found;
+      pitches_ = std::move(pitches);
+      padding_ = padding;
+    }
+  }
+}
+
 /// Pads each dimension, from the innermost out and within the room that there is, so that fetches conflict least.
 void Patch::choose_pitches() {
   const int bytes = size_of(tiling_.gemm.type);
-  const int width = fetch_ == Fetch::elements ? std::max(4, bytes) : kChunkBytes;
   const std::vector<Point> points = sample_fetches();
   int64_t lines = 1;
   for (const ir::Variable& position : positions_) lines *= position.extent();
@@ -145,7 +201,7 @@ void Patch::choose_pitches() {
     int64_t best = dense;
     int fewest = std::numeric_limits<int>::max();
     for (pitches_.push_back(dense); pitches_.back() <= most; pitches_.back() += tiling_.left_vector) {
-      const int found = conflicts(points, pitches_, bytes, width);
+      const int found = conflicts(points, pitches_, bytes, fetch_bytes());
       if (found >= fewest) continue;
       fewest = found;
       best = pitches_.back();

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "templates/contraction/box_copy.h"
 #include "templates/contraction/tile_space.h"
 
 namespace kiln::templates::contraction {
@@ -19,6 +20,10 @@ class Patch {
   /// The place in local memory, in terms of `positions`.
   ir::Index place() const;
 
+  /// The way to have the copy engine bring it, and the box's least positions.
+  BoxCopy box_copy(Emitter& emitter) const;
+  std::vector<ir::Index> box_corner(const Corner& corner) const;
+
   /// The element that belongs to some offsets of the tile lies at `first(corner) + distance(offsets)`. Distances add
   /// up.
   ir::Index first(const Corner& corner) const;
@@ -32,7 +37,9 @@ class Patch {
   ir::Index origin(const Dimension& dimension, const Corner& corner) const;
   ir::Index distance_along(const Dimension& dimension, const ir::Substitution& offsets) const;
   std::vector<std::vector<int64_t>> sample_fetches() const;
+  int fetch_bytes() const;
   void choose_pitches();
+  void choose_box();
 
   const TileSpace& space_;
   const Tiling& tiling_;
@@ -40,6 +47,7 @@ class Patch {
   Fetch fetch_;
   std::vector<ir::Variable> positions_;
   std::vector<int64_t> pitches_;
+  int64_t padding_ = 0;  ///< Of each line, if it comes as a box.
 };
 
 }  // namespace kiln::templates::contraction

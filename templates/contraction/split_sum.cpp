@@ -23,24 +23,13 @@ std::vector<ir::Variable> domain_in_order(const Gemm& gemm, const std::vector<Ax
 SplitSum::SplitSum(const Problem& problem, const Gemm& gemm, const std::vector<AxisId>& order,
                    const ir::Variable& split, Memory& memory)
     : program(problem.program), first(problem.group), second(problem.group) {
-  const ir::Expr& sum = gemm.sum;
-  std::vector<ir::Index> subscripts = {split};
-  std::vector<ir::Index> shape = {split.extent()};
-  for (const ir::Variable& variable : domain_in_order(gemm, order)) {
-    subscripts.emplace_back(variable);
-    shape.push_back(variable.size());
-  }
-  const auto parts = static_cast<ir::TensorId>(program.tensors.size());
-  const ir::SizedType type = ir::SizedType::dense(sum.type(), std::move(shape));
-  program.tensors.push_back({.name = "parts", .type = type});
-  memory.add_tensor(parts, type);
-
-  first.stores = {{parts, subscripts, sum}};
-  const ir::Expr total =
-      ir::reduce(ir::Reducer::sum, {split}, ir::boolean(true), ir::access(parts, sum.type(), subscripts));
-  for (ir::Store& store : second.stores) {
-    store.value = ir::rewrite(store.value, [&](const ir::Expr& node) { return node == sum ? total : node; });
-  }
+  std::vector<ir::Variable> indices = domain_in_order(gemm, order);
+  indices.insert(indices.begin(), split);
+  const ir::Store parts = ir::add_stored_tensor(program, "parts", indices, gemm.sum);
+  memory.add_tensor(parts.tensor, program.tensors[parts.tensor].type);
+  first.stores = {parts};
+  const ir::Expr part = ir::access(parts.tensor, gemm.sum.type(), parts.subscripts);
+  second = ir::replaced(std::move(second), gemm.sum, ir::reduce(ir::Reducer::sum, {split}, ir::boolean(true), part));
 }
 
 }  // namespace kiln::templates::contraction

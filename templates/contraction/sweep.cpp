@@ -6,22 +6,22 @@
 namespace kiln::templates::contraction {
 namespace {
 
-struct Spread {
+struct Moves {
   std::vector<int64_t> threads;  ///< Along each dimension, the last one first.
   double cost = 1;
 };
 
 /// The box of threads that needs the fewest moves.
-Spread spread(std::span<const int64_t> extents, int64_t threads, bool innermost) {
+Moves fewest_moves(std::span<const int64_t> extents, int64_t threads, bool innermost) {
   if (extents.empty()) return {};
   const int64_t extent = extents.front();
-  Spread best{.cost = std::numeric_limits<double>::infinity()};
+  Moves best{.cost = std::numeric_limits<double>::infinity()};
   for (int64_t taken = std::min(extent, threads); taken >= 1; --taken) {
     const int64_t moves = ceil_div(extent, taken);
     if (taken != ceil_div(extent, moves) && taken != threads) continue;
     // Neighbouring threads must read neighbouring vectors, or they waste most of every cache line.
     if (innermost && taken < std::min<int64_t>(extent, 8)) break;
-    Spread rest = spread(extents.subspan(1), threads / taken, false);
+    Moves rest = fewest_moves(extents.subspan(1), threads / taken, false);
     // A move that overshoots costs a test.
     rest.cost *= static_cast<double>(moves) * (extent % taken == 0 ? 1 : 1.01);
     rest.threads.push_back(taken);
@@ -32,11 +32,12 @@ Spread spread(std::span<const int64_t> extents, int64_t threads, bool innermost)
 
 }  // namespace
 
-ir::Layout sweep(const std::vector<ir::Variable>& positions, int vector, const ir::Index& thread, int threads) {
+ir::Layout sweep(const std::vector<ir::Variable>& positions, int vector, const Crew& crew) {
+  const auto& [thread, threads] = crew;
   ir::Layout layout{.lane = {"lane", vector}};
   std::vector<int64_t> extents;
   for (const ir::Variable& position : positions) extents.push_back(position.extent() / (extents.empty() ? vector : 1));
-  const Spread best = spread(extents, threads, true);
+  const Moves best = fewest_moves(extents, threads, true);
   int64_t below = 1;
   for (std::size_t i = 0; i < positions.size(); ++i) {
     const int64_t taken = best.threads[positions.size() - 1 - i];

@@ -6,9 +6,15 @@
 
 namespace kiln::templates::contraction {
 
-/// Deals out a box to `threads` threads, in vectors of `vector` elements along the first of `positions`, which lies
+/// Some of a work-group's threads, which share a task.
+struct Crew {
+  ir::Index thread;  ///< From 0.
+  int threads = 0;
+};
+
+/// Deals out a box to a crew, in vectors of `vector` elements along the first of `positions`, which lies
 /// closest in memory. Threads form a smaller box that is moved over it, so all of a thread's items lie at constant
 /// distances from its first.
-ir::Layout sweep(const std::vector<ir::Variable>& positions, int vector, const ir::Index& thread, int threads);
+ir::Layout sweep(const std::vector<ir::Variable>& positions, int vector, const Crew& crew);
 
 }  // namespace kiln::templates::contraction

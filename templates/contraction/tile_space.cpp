@@ -22,8 +22,8 @@ Substitution operator+(Substitution a, const Substitution& b) {
   return a;
 }
 
-TileSpace::TileSpace(const Tiling& tiling, DType output_type)
-    : tiling_(tiling), pairs_rows_(tiling.pairs_rows()), column_run_(tiling.column_run(output_type)) {
+TileSpace::TileSpace(const Tiling& tiling, ir::Variable split)
+    : tiling_(tiling), split_(std::move(split)), pairs_rows_(tiling.pairs_rows()), column_run_(tiling.column_run()) {
   const Gemm& gemm = tiling.gemm;
   for (AxisId axis = 0; axis < std::ssize(gemm.axes); ++axis) {
     offsets_.emplace_back(gemm.axes[axis].variable.name(), tiling.tiles[axis]);
@@ -96,17 +96,18 @@ Index TileSpace::place_in_panel(const Index& slice) const {
   return tiling_.panel.position(column_run_ == 2 ? column : place, slice * tiling_.slice_depth + number(Role::depth));
 }
 
-Corner TileSpace::locate_job(kir::Builder& builder, const Index& job) const {
+Job TileSpace::locate_job(kir::Builder& builder, const Index& number) const {
+  const Index job = define(builder, "job", min(number, tiling_.jobs() - 1));
   Corner corner(offsets_.size());
   int64_t below = 1;
   for (Role role : kRolesOfJobs) {
     for (AxisId axis : orders_[static_cast<int>(role)]) {
       const Index tile = define(builder, offset(axis).name() + "_tile", job / below % tiling_.count(axis));
-      corner[axis] = tile * tiling_.tiles[axis];
+      corner[axis] = tile * tiling_.gemm.axes[axis].advance(tiling_.tiles[axis]);
       below *= tiling_.count(axis);
     }
   }
-  return corner;
+  return {job, std::move(corner)};
 }
 
 Index TileSpace::jobs_inside(const Emitter& emitter) const {
@@ -121,9 +122,11 @@ Index TileSpace::jobs_inside(const Emitter& emitter) const {
   return jobs;
 }
 
-Corner TileSpace::at_step(Corner corner, const Index& step) const {
+Corner TileSpace::at_step(const Job& job, const Index& step) const {
+  const Index place = split_of(job) * tiling_.steps + step;
+  Corner corner = job.corner;
   for (int64_t below = 1; AxisId axis : step_axes_) {
-    const Index tile = axis == step_axes_.back() ? step / below : step / below % tiling_.count(axis);
+    const Index tile = axis == step_axes_.back() ? place / below : place / below % tiling_.count(axis);
     corner[axis] = tile * tiling_.tiles[axis];
     below *= tiling_.count(axis);
   }
@@ -156,6 +159,27 @@ Substitution TileSpace::axes(const Corner& corner) const {
     result.emplace_back(tiling_.gemm.axes[axis].variable, corner[axis] + offset(axis));
   }
   return result;
+}
+
+ir::Layout TileSpace::results(const Job& job, const Substitution& offsets, std::vector<ir::Condition> in_tile) const {
+  const Gemm& gemm = tiling_.gemm;
+  ir::Layout layout{.coordinates = offsets + Substitution{{split_, split_of(job)}}, .bounds = std::move(in_tile)};
+  Substitution values = axes(job.corner);
+  for (AxisId axis = 0; axis < std::ssize(values); ++axis) {
+    Index& value = values[axis].second;
+    value = value.substitute(offsets);
+    if (gemm.axes[axis].is_tap) layout.coordinates.push_back(values[axis]);
+    if (gemm.axes[axis].role != Role::depth)
+      layout.bounds.push_back(ir::Condition::less(value, gemm.axes[axis].extent()));
+  }
+  for (const auto& [variable, index] : gemm.domain) {
+    const Index value = index.substitute(values);
+    layout.coordinates.emplace_back(variable, value);
+    if (index.range() == variable.range()) continue;
+    layout.bounds.push_back(ir::Condition::non_negative(value));
+    layout.bounds.push_back(ir::Condition::less(value, variable.extent()));
+  }
+  return layout;
 }
 
 }  // namespace kiln::templates::contraction

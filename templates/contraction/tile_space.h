@@ -3,12 +3,19 @@
 #include <vector>
 
 #include "ir/builder.h"
+#include "ir/layout.h"
 #include "templates/contraction/tiling.h"
 
 namespace kiln::templates::contraction {
 
 /// For each axis, where a tile starts.
 using Corner = std::vector<ir::Index>;
+
+/// A tile of the output, or one split's share of its sums.
+struct Job {
+  ir::Index number;
+  Corner corner;  ///< At depth 0.
+};
 
 /// One batch of a tile and one open combination of its gates.
 struct Slice {
@@ -19,8 +26,8 @@ struct Slice {
 /// The coordinates of a tiling: of tiles among all tiles, and of rows, columns, depth and slices within one.
 class TileSpace {
  public:
-  /// `output_type` decides how many neighbouring columns a thread should hold.
-  TileSpace(const Tiling& tiling, DType output_type);
+  /// `split` is the stores' variable for the number of the split.
+  TileSpace(const Tiling& tiling, ir::Variable split);
 
   const Tiling& tiling() const { return tiling_; }
   const std::vector<Slice>& slices() const { return slices_; }
@@ -40,23 +47,25 @@ class TileSpace {
   /// Where an element of the right operand lies in its panel, in terms of the offsets.
   ir::Index place_in_panel(const ir::Index& slice) const;
 
-  /// Where a job's tile starts, at depth 0.
-  Corner locate_job(kir::Builder& builder, const ir::Index& job) const;
-  ir::Index split_of(const ir::Index& job) const { return job / (tiling_.jobs() / tiling_.splits); }
+  Job locate_job(kir::Builder& builder, const ir::Index& number) const;
   /// How many jobs there are up to the last that reaches into the tensors.
   ir::Index jobs_inside(const Emitter& emitter) const;
-  /// The same tile at one of the steps of the whole sum, or a little past the last one.
-  Corner at_step(Corner corner, const ir::Index& step) const;
+  /// Where one of a job's steps starts, which may be a little past the end of the sum.
+  Corner at_step(const Job& job, const ir::Index& step) const;
   /// The place of a tile of the right operand among all of them, which follows the order of the steps.
   ir::Index panel_number(const Corner& corner) const;
   int64_t panel_count() const;
   /// The axes in terms of the offsets.
   ir::Substitution axes(const Corner& corner) const;
+  /// The points of the stores' domain at some offsets of a job's tile, which exist where `in_tile` holds.
+  ir::Layout results(const Job& job, const ir::Substitution& offsets, std::vector<ir::Condition> in_tile) const;
 
  private:
   void list_slices();
+  ir::Index split_of(const Job& job) const { return job.number / (tiling_.jobs() / tiling_.splits); }
 
   const Tiling& tiling_;
+  ir::Variable split_;
   std::vector<ir::Variable> offsets_;
   std::vector<AxisId> orders_[4];
   std::vector<AxisId> step_axes_;  ///< The depth axes with several tiles, the fastest first.

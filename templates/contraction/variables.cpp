@@ -23,11 +23,11 @@ std::optional<Variable> tap_of(const ir::Reduce& sum, const Index& subscript) {
   return std::abs(subscript.coefficient(tap).value_or(0)) == 1 ? std::optional(tap) : std::nullopt;
 }
 
-/// Sums over `size` values of `subscript`, from `first` on, in place of its tap.
-Expr sum_over_subscript(ir::Reduce sum, const Variable& tap, const Index& subscript, const Index& first, int64_t size) {
+/// Sums over the first `size` values of `subscript` in place of its tap.
+Expr sum_over_subscript(ir::Reduce sum, const Variable& tap, const Index& subscript, int64_t size) {
   const Variable summed(tap.name(), size);
   std::ranges::replace(sum.variables, tap, summed);
-  const Index value = tap + (first + summed - subscript) * *subscript.coefficient(tap);
+  const Index value = tap + (summed - subscript) * *subscript.coefficient(tap);
   const Expr condition =
       ir::conjunction({ir::test(Condition::non_negative(value)), ir::test(Condition::less(value, tap.extent())),
                        ir::substitute(sum.condition, {{tap, value}})});
@@ -111,27 +111,9 @@ Expr slide_window_off(const ir::Program& program, const Expr& sum, int factor) {
     const int64_t size = program.tensors[access->tensor].type.size(dimension).as_constant().value_or(0);
     const std::optional<Variable> tap = tap_of(*result.as<ir::Reduce>(), subscript);
     if (!tap || size < 2 || 2 * size > 3 * tap->extent()) continue;
-    const Expr changed = sum_over_subscript(*result.as<ir::Reduce>(), *tap, subscript, 0, size);
+    const Expr changed = sum_over_subscript(*result.as<ir::Reduce>(), *tap, subscript, size);
     if (changed.as<ir::Reduce>() && changed.free_variables() == sum.free_variables()) result = changed;
   }
-}
-
-std::optional<Expr> stack_lines(const Expr& sum, int factor, int lines) {
-  constexpr int64_t kMostTaps = 16;
-  const ir::Reduce& reduce = *sum.as<ir::Reduce>();
-  const ir::Access* access = access_of(reduce.term.as<ir::Apply>()->operands[factor]);
-  if (access == nullptr) return std::nullopt;
-  for (const Index& subscript : access->subscripts) {
-    const std::optional<Variable> tap = tap_of(reduce, subscript);
-    if (!tap || tap->extent() > kMostTaps) continue;
-    const Index line = subscript.substitute({{*tap, 0}});
-    const bool moves_by_one = line.terms().size() == 1 && line.terms().front().coefficient == 1;
-    if (!moves_by_one || line.range().high - line.range().low < 4 * lines) continue;
-    const int64_t lowest = line.range().low + std::min<int64_t>(0, *subscript.coefficient(*tap) * (tap->extent() - 1));
-    const Index first = (line - line.range().low) / lines * lines + lowest;
-    return sum_over_subscript(reduce, *tap, subscript, first, tap->extent() + lines - 1);
-  }
-  return std::nullopt;
 }
 
 std::optional<SplitDomain> split_domain(const std::vector<Variable>& domain, const Expr& sum, Form form) {
@@ -159,6 +141,35 @@ std::optional<SplitDomain> split_domain(const std::vector<Variable>& domain, con
   }
   if (folds != form.fold || split.merged.has_value() != (form.merge > 1)) return std::nullopt;
   return split;
+}
+
+std::vector<Window> spread_taps(ir::Substitution& domain, const Expr& sum, int factor, int count) {
+  constexpr int64_t kMostTaps = 11;  // Each result adds up its taps in code of their own.
+  const ir::Reduce& reduce = *sum.as<ir::Reduce>();
+  const std::vector<Expr>& factors = reduce.term.as<ir::Apply>()->operands;
+  const ir::Access* access = access_of(factors[factor]);
+  std::vector<Window> windows;
+  for (std::size_t i = access != nullptr ? access->subscripts.size() : 0; i-- > 0 && std::ssize(windows) < count;) {
+    const Index subscript = access->subscripts[i].substitute(domain);
+    std::vector<Variable> pair = subscript.variables();
+    const auto is_summed = [&](const Variable& variable) { return std::ranges::count(reduce.variables, variable) > 0; };
+    if (pair.size() != 2 || std::ranges::partition(pair, is_summed).size() != 1) continue;
+    const Variable& tap = pair.front();
+    const Variable& row = pair.back();
+    if (subscript.coefficient(row) != 1 || !subscript.coefficient(tap) || tap.extent() > kMostTaps) continue;
+    if (ir::substitute(factors[1 - factor], domain).uses(row)) continue;
+
+    Window window{row, tap, *subscript.coefficient(tap)};
+    window.position = {row.name(), row.extent() + window.halo()};
+    ir::Substitution spread = domain;
+    for (auto& [variable, index] : spread) {
+      index = index.substitute({{row, window.position - Index(tap) * window.step - window.first()}});
+    }
+    if (ir::substitute(factors[factor], spread).uses(tap)) continue;
+    domain = std::move(spread);
+    windows.push_back(window);
+  }
+  return windows;
 }
 
 }  // namespace kiln::templates::contraction

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdlib>
 #include <optional>
 
 #include "templates/contraction/gemm.h"
@@ -14,10 +15,6 @@ const ir::Expr& before_cast(const ir::Expr& factor);
 /// is `x[i + r] * dy[i]`, summed over `i`.
 ir::Expr slide_window_off(const ir::Program& program, const ir::Expr& sum, int factor);
 
-/// The same sum over the taps that `lines` neighbouring results have between them, along the first window of the given
-/// factor: `x[o + r]` becomes `x[o // lines * lines + u]`. Nothing if it has no window.
-std::optional<ir::Expr> stack_lines(const ir::Expr& sum, int factor, int lines);
-
 struct SplitDomain {
   ir::Substitution domain;
   std::optional<ir::Variable> merged;  ///< Chooses among the groups that the form merges.
@@ -26,5 +23,20 @@ struct SplitDomain {
 /// Writes the domain in variables under which the divisions and remainders of stride phases and channel groups fold
 /// away. Nothing if the form asks to fold phases or to merge groups, and there are none to.
 std::optional<SplitDomain> split_domain(const std::vector<ir::Variable>& domain, const ir::Expr& sum, Form form);
+
+/// A subscript that moves by 1 along a variable of the domain, and by `step` along a summed one.
+struct Window {
+  ir::Variable position;  ///< Runs over the subscript's values, from its least.
+  ir::Variable tap;
+  int64_t step;
+
+  int64_t halo() const { return std::abs(step) * (tap.extent() - 1); }
+  /// The position of the first result's tap 0.
+  int64_t first() const { return step < 0 ? halo() : 0; }
+};
+
+/// Writes the domain in terms of the positions and taps of up to `count` windows of the given factor, its last ones, so
+/// that the factor no longer depends on those taps: with `o = p - r`, `x[o + r]` is `x[p]`.
+std::vector<Window> spread_taps(ir::Substitution& domain, const ir::Expr& sum, int factor, int count);
 
 }  // namespace kiln::templates::contraction

@@ -4,6 +4,7 @@
 
 #include <limits>
 #include <random>
+#include <set>
 
 #include "kiln/kiln.hpp"
 #include "tests/devices.h"
@@ -59,12 +60,90 @@ TEST_CASE("a channels-last filter gradient transposes both operands, and splits 
   check_everywhere(with(spec, {{"warpgroups", 0}, {"splits", 2}, {"tile_k0", 1}}));
 }
 
-TEST_CASE("thin products are widened by merging groups and by stacking lines") {
+TEST_CASE("thin products are widened by merging groups and by spreading taps") {
   const Spec grouped = layer("conv", DType::f16, {{"x", {1, 16, 19}}, {"w", {16, 8, 2}}, {"y"}}, {{"groups", 2}});
   check_everywhere(with(grouped, {{"merge", 2}, {"splits", 1}, {"tile_k1", 1}}));
   const Spec thin =
-      layer("deconv", DType::f16, {{"x", {1, 8, 33}}, {"w", {8, 3, 6}}, {"y"}}, {{"stride", 3}, {"pad", 1}});
-  check_everywhere(with(thin, {{"stack", 2}, {"splits", 1}}));
+      layer("deconv", DType::f16, {{"x", {1, 16, 75}}, {"w", {16, 1, 8}}, {"y"}}, {{"stride", 3}, {"pad", 1}});
+  check_everywhere(with(thin, {{"spread", 1}, {"tile_m0", 32}}));
+}
+
+TEST_CASE("a work-group may keep its panels from job to job, and finish its tiles through a tray") {
+  const Spec spec = layer("conv", DType::f16, {{"x", {1, 16, 70}}, {"w", {8, 16, 2}}, {"y"}}, {});
+  check_everywhere(with(spec, {{"keep", 1}, {"pack", 0}, {"tray", 1}, {"tile_m0", 16}}));
+}
+
+/// Layers with more jobs than a GPU has processors, ragged tiles, and work for the epilogue.
+std::vector<Spec> layers_with_many_jobs() {
+  const Params upsampling = {{"stride", 2}, {"pad", 1}, {"out_pad", 1}, {"act", "relu"}};
+  const Params gradient = {{"filter", "[1, 3]"}, {"pad", "[0, 1]"}};
+  return {layer("deconv", DType::f16, {{"x", {9, 48, 77, 88}}, {"w", {48, 8, 3, 3}}, {"y"}}, upsampling),
+          layer("conv", DType::f32, {{"x", {9, 16, 131, 76}}, {"w", {9, 16, 1, 2}}, {"y"}}, {{"pad", 1}}),
+          layer("conv", DType::bf16, {{"x", {5, 128, 141, 139}}, {"w", {72, 128, 1, 3}}, {"y"}}, {}, true),
+          layer("conv_weight_grad", DType::f16, {{"x", {45, 64, 29, 16}}, {"dy", {45, 64, 29, 16}}, {"dw"}}, gradient,
+                true)};
+}
+
+/// The bytes of the output, for inputs of small whole numbers, whose sums are the same in any order.
+std::vector<std::byte> result_of(const Spec& spec, const Device& device) {
+  const Kernel kernel = compile(spec, device);
+  std::mt19937 random(1);
+  std::vector<HostTensor> inputs;
+  std::vector<TensorView> views;
+  for (const TensorInfo& input : kernel.inputs()) {
+    std::vector<double> values(input.type.storage_bytes() / size_of(input.type.dtype));
+    for (double& value : values) value = static_cast<int>(random() % 5) - 2;
+    const Shape all = {std::ssize(values)};
+    HostTensor& tensor = inputs.emplace_back(input.type);
+    copy_elements({tensor.storage().data(), input.type.dtype, all}, {values.data(), DType::f64, all});
+    views.push_back(tensor.view());
+  }
+  HostTensor output(kernel.outputs().front().type);
+  run_from_host(kernel, views, {output.view()});
+  return {output.storage().begin(), output.storage().end()};
+}
+
+bool has_schedule(const Spec& spec, const Device& device) {
+  try {
+    return !candidate_schedules(spec, device).empty();
+  } catch (const UserError&) {
+    return false;
+  }
+}
+
+TEST_CASE("each way to share out a work-group's tasks gives the results of plain loops") {
+  const std::vector<Knobs> ways = {{{"relay", 1}, {"box_left", 0}, {"teams", 1}, {"tray", 0}},
+                                   {{"teams", 2}, {"keep", 1}},
+                                   {{"tray", 1}, {"box_left", 1}},
+                                   {{"tray", 2}, {"keep", 0}},
+                                   {{"box_left", 1}, {"box_right", 1}}};
+  testing::on_devices({"cuda"}, [&](const Device& device) {
+    if (device.info().architecture != "sm_90a") {
+      MESSAGE("skipped: only sm_90a has relays");
+      return;
+    }
+    std::set<Knobs> tried;
+    for (const Spec& spec : layers_with_many_jobs()) {
+      Spec by_loops = spec;
+      by_loops.schedule = {.template_name = "map"};
+      const std::vector<std::byte> expected = result_of(by_loops, device);
+      for (const Knobs& knobs : ways) {
+        if (!has_schedule(with(spec, knobs), device)) continue;
+        tried.insert(knobs);
+        CHECK_MESSAGE((result_of(with(spec, knobs), device) == expected), with(spec, knobs).json());
+      }
+    }
+    CHECK(tried.size() == ways.size());
+  });
+}
+
+TEST_CASE("the copy engine brings only operands that are boxes of aligned memory") {
+  Spec spec = with(layer("matmul", DType::f16, {{"a", {256, 128}}, {"b", {128, 64}}, {"y"}}, {}),
+                   {{"box_left", 1}, {"swap", 0}});
+  CHECK(emit(spec, {"ptx", "sm_90a"}, Stage::ptx).find("cp.async.bulk.tensor") != std::string::npos);
+  CHECK_THROWS_AS(emit(spec, {"ptx", "sm_80"}, Stage::kernel), UserError);
+  spec.tensors["a"].offset = 1;
+  CHECK_THROWS_AS(emit(spec, {"ptx", "sm_90a"}, Stage::kernel), UserError);
 }
 
 TEST_CASE("f64 runs on tensor cores") {
@@ -156,7 +235,7 @@ TEST_CASE("every geometry reaches the tensor cores") {
   for (int trial = 0; trial < kTrials; ++trial) {
     const Spec spec = random_layer(random);
     INFO(spec.json());
-    CHECK(emit(spec, {"ptx", "sm_90a"}, Stage::kernel).find("await_copies") != std::string::npos);
+    CHECK(emit(spec, {"ptx", "sm_90a"}, Stage::kernel).find("multiply") != std::string::npos);
   }
 }
 
