@@ -42,9 +42,7 @@ std::vector<Variable> domain_in_store_order(const Problem& problem) {
   return variables;
 }
 
-Expr read_back(const ir::Store& store, const ir::Substitution& at = {}) {
-  return ir::substitute(read_of(store), at);
-}
+Expr read_back(const ir::Store& store, const ir::Substitution& at = {}) { return ir::substitute(read_of(store), at); }
 
 /// A reduction over the terms up to a place that one other index decides, counted from one end.
 struct Running {

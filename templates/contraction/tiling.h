@@ -43,8 +43,8 @@ struct Settings {
   /// Whether, in a relay, the copy engine brings each operand. A `Tiling` clears those that it cannot.
   bool patch_is_box = false;
   bool panel_is_boxes = false;
-  int teams =
-      1;  ///< How many sets of `threads` take turns in a relay, one finishing its tile while the next multiplies.
+  /// How many sets of `threads` take turns in a relay, one finishing its tile while the next multiplies.
+  int teams = 1;
   TrayHolds tray_holds = TrayHolds::nothing;
 };
 
