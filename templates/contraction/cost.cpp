@@ -124,7 +124,7 @@ double fetch_conflicts(const Tiling& tiling) {
 double first_cache_bytes(const Tiling& tiling) {
   constexpr int64_t kStep = 32 << 10;
   const int64_t spare = tiling.target.local_bytes + 1024 - tiling.resident * local_bytes(tiling);
-  return (28 << 10) + spare / kStep * kStep;
+  return static_cast<double>((28 << 10) + spare - spare % kStep);
 }
 
 /// How many neighbouring elements of the output one store of a warp covers.

@@ -117,7 +117,11 @@ class Epilogue {
       below *= tiling_.tiles[axis];
     }
     tests.push_back(ir::substitute(sum.condition, axes));
-    return ir::reduce(ir::Reducer::sum, {term}, ir::conjunction(tests), ir::substitute(sum.term, axes));
+    // As a `where`, a test that follows the job's own taps could be taken for one of padding, and left out.
+    const Expr product = ir::substitute(sum.term, axes);
+    const Expr chosen =
+        ir::apply(ir::Operator::select, {ir::conjunction(tests), product, ir::constant(product.type(), 0.0)});
+    return ir::reduce(ir::Reducer::sum, {term}, ir::boolean(true), chosen);
   }
 
   Emitter& emitter_;

@@ -162,6 +162,8 @@ void Multiplier::add_step(const Stage& stage, const Corner& corner, const std::f
   swizzled_.clear();
   const int count = static_cast<int>(rounds_.size());
   Lefts lefts = fetch_lefts(rounds_.front());
+  // The last round of the step before may still be reading its registers, so it must share none with this fetch.
+  if (runs_on()) words_.clear();
   for (int number = 0; number < count; ++number) {
     issue(rounds_[number], lefts);
     // The registers of the round before are free for the next one's fetches only once it has finished.

@@ -2,6 +2,7 @@
 
 #include <doctest/doctest.h>
 
+#include <cmath>
 #include <limits>
 #include <random>
 #include <set>
@@ -163,6 +164,25 @@ TEST_CASE("f32 keeps its accuracy, and an infinity stays one and reaches only it
     run_from_host(compile(spec, device), {{a.data(), DType::f32, {20, 16}}, {b.data(), DType::f32, {16, 8}}},
                   {{y.data(), DType::f32, {20, 8}}});
     for (int i = 0; i < 20 * 8; ++i) CHECK(y[i] == (i / 8 == 3 ? -kInfinity : -32));
+  });
+}
+
+TEST_CASE("a NaN does not spread through a tap that a phase lacks, when work-groups share out the taps") {
+  const Shape image = {7, 2, 8, 8};
+  const Shape filter = {17, 5, 8, 7};
+  Spec spec =
+      with(layer("", DType::f32, {{"x", image}, {"w", filter}, {"y"}}, {}), {{"swap", 1}, {"fold", 1}, {"splits", 3}});
+  spec.source = R"(def f(x: T[H, G, I, C], w: T[K, R, C, H]) -> (y: T[G, 13, K]) {
+    y[g, o, k] = sum(c, i, r, h where o == 2 * i + r - 3: x[h, g, i, c] * w[k, r, c, h])
+  })";
+  testing::on_devices({"emulated", "cuda"}, [&](const Device& device) {
+    std::vector<float> x(7 * 2 * 8 * 8, 1);
+    const std::vector<float> w(17 * 5 * 8 * 7, 1);
+    std::vector<float> y(2 * 13 * 17);
+    x[0] = std::numeric_limits<float>::quiet_NaN();
+    run_from_host(compile(spec, device), {{x.data(), DType::f32, image}, {w.data(), DType::f32, filter}},
+                  {{y.data(), DType::f32, {2, 13, 17}}});
+    for (int i = 0; i < 2 * 13 * 17; ++i) CHECK(std::isnan(y[i]) == (i < 2 * 17));
   });
 }
 
