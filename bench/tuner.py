@@ -119,7 +119,7 @@ def from_cold(work: Callable[..., Result], *arguments: Any) -> Result:
 
 def compare_pace(function: str, device: str) -> None:
     spec = {"op": "activation", "params": {"act": function}, "tensors": {"x": {"dtype": "f32", "shape": PACE_SHAPE}}}
-    kind = "cpu" if "prefetch" in kiln.candidates(spec, device)[0][0] else "gpu"
+    kind = "cpu" if kiln.candidates(spec, device)[0][0]["threads"] == 1 else "gpu"
     ours, sources = from_cold(kiln_search, spec | {"tune": {"space": PACE_SPACES[kind]}}, device)
     theirs = from_cold(kernel_tuner_seconds, sources, kind)
     print(
