@@ -12,6 +12,10 @@ namespace kiln::templates {
 /// A CPU's work is cut into about this many work-groups, whatever its cores, so that they do not change the result.
 inline constexpr std::int64_t kGroupsOnCpu = 64;
 
+/// The registers of a GPU's processor, and the local memory that it sets aside for each resident work-group.
+inline constexpr int kRegisterFile = 65536;
+inline constexpr int kReservedLocalBytes = 1024;
+
 /// Gathers a template's settings and sorts them by their estimated cost.
 class Candidates {
  public:

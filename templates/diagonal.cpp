@@ -176,10 +176,10 @@ std::vector<std::pair<int, int>> pair_taps(const ir::Layout& taps) {
 
 /// How many work-groups fit on a processor.
 int64_t resident_groups(const Target& target, const Shape& shape, int threads, int64_t local_bytes) {
-  constexpr int64_t kRegisterFile = 65536;
   constexpr int64_t kWorkingRegisters = 64;
   const int64_t registers = round_up(2 * shape.gemm.extent(Role::row) + kWorkingRegisters, 8);
-  return std::min({target.local_bytes / (local_bytes + 1024), kRegisterFile / (registers * threads), int64_t{16}});
+  return std::min(
+      {target.local_bytes / (local_bytes + kReservedLocalBytes), kRegisterFile / (registers * threads), int64_t{16}});
 }
 
 class Kernel {

@@ -10,8 +10,7 @@
 namespace kiln::templates {
 namespace {
 
-/// A processor's 32-bit registers, and those that a thread needs besides its points.
-constexpr int kRegisterFile = 65536;
+/// The registers that a thread needs besides its points.
 constexpr int kWorkingRegisters = 28;
 constexpr int kRegistersPerInput = 8;
 /// A thread that needs more than this may spill them.
@@ -237,7 +236,8 @@ class Options {
     };
     const int needed = registers(arrangement);
     const int64_t by_registers = std::max(fitting(needed), std::min<int64_t>(fitting(needed - kSpareRegisters), 1));
-    const int64_t local = (arrangement.staged ? part_bytes(arrangement) : 0) + merging_bytes(arrangement) + 1024;
+    const int64_t local =
+        (arrangement.staged ? part_bytes(arrangement) : 0) + merging_bytes(arrangement) + kReservedLocalBytes;
     return static_cast<int>(
         std::min<int64_t>({by_registers, target_.resident_threads / threads, target_.local_bytes / local, 16}));
   }

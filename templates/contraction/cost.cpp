@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "templates/candidates.h"
 #include "templates/contraction/resources.h"
 
 namespace kiln::templates::contraction {
@@ -123,7 +124,7 @@ double fetch_conflicts(const Tiling& tiling) {
 /// Local memory takes its share of a processor's first cache in steps.
 double first_cache_bytes(const Tiling& tiling) {
   constexpr int64_t kStep = 32 << 10;
-  const int64_t spare = tiling.target.local_bytes + 1024 - tiling.resident * local_bytes(tiling);
+  const int64_t spare = tiling.target.local_bytes + kReservedLocalBytes - tiling.resident * local_bytes(tiling);
   return static_cast<double>((28 << 10) + spare - spare % kStep);
 }
 

@@ -126,8 +126,8 @@ struct Gemm {
   std::vector<Spread> spreads;
   bool conditional = false;  ///< Whether the sum leaves some terms out.
   int epilogue_cost = 0;     ///< Roughly, the instructions between a sum and its stores.
-  std::vector<ir::Expr>
-      inputs_of_each_result;  ///< The accesses among those that differ for each, such as a residual's.
+  /// The accesses among those that differ for each result, such as a residual's.
+  std::vector<ir::Expr> inputs_of_each_result;
 
   std::vector<AxisId> axes_of(Role role) const;
   /// The product of `of(axis)` over the axes of a role.

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
+#include "templates/candidates.h"
+
 namespace kiln::templates::contraction {
 namespace {
 
-constexpr int kRegisterFile = 65536;
 constexpr int kMostRegisters = 255;
 constexpr int kRegisterGranule = 8;
-constexpr int kReservedLocalBytes = 1024;  // For each resident work-group.
 constexpr int kMostStages = 12;
 constexpr int kSignalBytes = 256;
 /// Those that ptxas keeps apart from the operands of tensor cores.

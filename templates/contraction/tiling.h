@@ -139,7 +139,7 @@ struct Tiling : Settings {
   int all_threads() const { return threads * teams + loaders() + drainers(); }
   bool has_tray() const { return tray_holds != TrayHolds::nothing; }
   /// Whether a unit gives the tensor cores a round before its last has finished, which holds on to a second stage.
-  bool overlaps_rounds() const { return relays && atom->asynchronous() && products == 1 && stages > 2; }
+  bool overlaps_rounds() const { return relays && products == 1 && stages > 2; }
   bool left_passes_through_registers() const { return !gemm.left.can_be_copied(left_vector); }
   bool right_passes_through_registers() const { return !packed && !gemm.right.can_be_copied(right_vector()); }
   bool passes_through_registers() const { return left_passes_through_registers() || right_passes_through_registers(); }
