@@ -32,7 +32,8 @@ def in_new_process(specs: list[dict[str, Any]], device: str) -> list[float]:
 
 
 def main() -> None:
-    from problems import for_cpu, spec_of  # It loads PyTorch, which the other processes can do without.
+    from cases import for_cpu  # These load PyTorch, which the other processes can do without.
+    from problems import spec_of
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("device")

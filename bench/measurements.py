@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 
 import kiln
-from problems import Case, Function, Problem, Spec, problem_of
+from cases import DTYPES, Case, Function, Problem, Spec
+from problems import problem_of
 from timers import Rates, input_sets, measure_rates, microseconds
 
 Row = dict[str, Any]
@@ -32,8 +33,9 @@ class Subject:
         self.problem = problem_of(case, device)
         self.inputs = list(self.problem.make_inputs().values())
         reference = self.problem.exact or self.problem.function
-        self.references = several(reference(*self.problem.peer_inputs([x.double() for x in self.inputs])))
-        self.output_bytes = sum(y.numel() for y in self.references) * self.inputs[0].itemsize
+        wide = [x.double() if x.is_floating_point() else x for x in self.inputs]
+        self.references = [y.double() for y in several(reference(*self.problem.peer_inputs(wide)))]
+        self.output_bytes = sum(y.numel() for y in self.references) * DTYPES[case["dtype"]].itemsize
         self.sets = input_sets(self.problem, self.output_bytes, self.inputs)
         torch.backends.cudnn.allow_tf32 = case.get("tf32", False)
 
@@ -111,7 +113,9 @@ def of_kiln(case: Case, device: str, spec: Spec, kiln_device: str, schedule: Any
     # OpenCL cannot see PyTorch's memory, so it gets copies, and is timed by kiln's own timer.
     shares_memory = kiln_device == device
     inputs = subject.inputs if shares_memory else [x.cpu() for x in subject.inputs]
-    result = kernel(*inputs, out=[y.fill_(torch.nan) for y in several(kernel(*inputs))])
+    result = kernel(
+        *inputs, out=[y.fill_(torch.nan if y.is_floating_point() else -1) for y in several(kernel(*inputs))]
+    )
     error = subject.error(result)
     elapsed = microseconds(kernel, subject.sets) if shares_memory else 1e6 * kernel.time()
     return {"kiln": elapsed, "error": error, "compile_ms": compile_ms}

@@ -1,20 +1,16 @@
 """Turns a row of a workloads file into inputs, a kiln spec, the same in PyTorch, and its least possible cost."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from math import prod
-from pathlib import Path
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-Case = dict[str, Any]
-Spec = dict[str, Any]
-Function = Callable[..., Any]  # gives a tensor, or several
+from cases import DTYPES, Case, Function, Problem, Spec, random, view, widened
+from programs import custom, model
 
-DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "f64": torch.float64}
 CHANNELS_LAST = [0, 2, 3, 1]
 EPS = 1e-5
 VALUE: dict[str, Function] = {
@@ -35,45 +31,6 @@ DERIVATIVE: dict[str, Function] = {
 }
 
 
-@dataclass
-class Problem:
-    program: Spec  # the spec, but for its tensors
-    make_inputs: Callable[[], dict[str, Tensor]]  # by kiln's names, in the order that `function` takes them
-    function: Function
-    flops: float = 0  # multiply-adds count twice; 0 where memory is the limit
-    read_fraction: float = 1  # share of the inputs that the result depends on
-    dedicated: Function | None = None  # PyTorch's own kernel for the job, where `function` does not reach it
-    output: str = "y"  # the one that is laid out as the inputs are
-    saved: Function = lambda *_: ()  # of the inputs: what a forward pass leaves, which the peers are given after them
-    exact: Function | None = None  # gives the reference, where `function` rounds too much in f64 to be one
-
-    def peer_inputs(self, inputs: list[Tensor]) -> list[Tensor]:
-        return [*inputs, *self.saved(*inputs)]
-
-
-def for_cpu(case: Case) -> Case:
-    """An eighth of the first dimension, and f32 in place of the 16-bit types."""
-    first = max(1, case["shape"][0] // 8)
-    small = case | {"shape": [first, *case["shape"][1:]], "tf32": False}
-    if "slice" in case:
-        small["slice"] = [[0, first, 1], *case["slice"][1:]]
-    return small if case["dtype"] == "f64" else small | {"dtype": "f32"}
-
-
-def random(case: Case, *shape: int) -> Tensor:
-    x = torch.randn(shape, device=case["device"], dtype=DTYPES[case["dtype"]])
-    if case.get("layout") == "nhwc" and x.dim() == 4:
-        x = x.contiguous(memory_format=torch.channels_last)
-    return x
-
-
-def view(case: Case) -> Tensor:
-    x = random(case, *case["shape"])
-    if "slice" in case:
-        x = x[tuple(slice(*bounds) for bounds in case["slice"])]
-    return x.permute(case["permute"]) if "permute" in case else x
-
-
 def activation(case: Case) -> Problem:
     derivative = case["mode"] == "derivative"
     act = (DERIVATIVE if derivative else VALUE)[case["fn"]]
@@ -90,7 +47,7 @@ def mvn(case: Case) -> Problem:
         return {"x": view(case)} | {name: random(case, case["shape"][1]) for name in affine}
 
     def function(x: Tensor, *affine: Tensor) -> Tensor:
-        y = x.to(torch.promote_types(x.dtype, torch.float32))
+        y = widened(x)
         if case["variance"]:
             var, mean = torch.var_mean(y, axes, correction=0, keepdim=True)
             y = (y - mean) / (var.sqrt() + EPS)
@@ -200,7 +157,7 @@ def matmul(case: Case) -> Problem:
 
 def pool(case: Case) -> Problem:
     window = {key: case[key] for key in ("filter", "stride", "pad")}
-    function: Function = F.max_pool2d if case["op"] == "max_pool" else F.avg_pool2d
+    function: Function = getattr(F, f"{case['op']}{len(case['filter'])}d")
     return Problem(
         {"op": case["op"], "params": window}, lambda: {"x": view(case)}, lambda x: function(x, *window.values())
     )
@@ -241,9 +198,6 @@ def backward(case: Case) -> Problem:
 
     def make_inputs() -> dict[str, Tensor]:
         return forward.make_inputs() | {"d_y": view(case)}
-
-    def widened(x: Tensor) -> Tensor:
-        return x.to(torch.promote_types(x.dtype, torch.float32))
 
     def rms_norm(x: Tensor, g: Tensor, dy: Tensor, gain: Tensor) -> tuple[Tensor, Tensor]:
         unit, scaled = x * gain, widened(dy) * g
@@ -301,40 +255,17 @@ def band(case: Case) -> Problem:
     )
 
 
-def custom(case: Case) -> Problem:
-    def define(function: Function, flops: float = 0, **shapes: tuple[int, ...]) -> Problem:
-        program = {"op": case["program"], "source": Path(__file__).with_name("custom.kiln").read_text()}
-        return Problem(program, lambda: {name: random(case, *size) for name, size in shapes.items()}, function, flops)
-
-    shape = tuple(case["shape"])
-    match case["program"], shape:
-        case "softmax", _:
-            return define(lambda x: x.softmax(-1), x=shape)
-        case "add_rmsnorm", (_, d):
-            return define(lambda x, r, g: F.rms_norm(x + r, (d,), g, 1e-6), x=shape, residual=shape, gain=(d,))
-        case "column_sum", _:
-            return define(lambda x: x.sum(0), x=shape)
-        case "linear_gelu", (m, k, n):
-            return define(lambda x, w, b: F.gelu(F.linear(x, w, b)), 2 * m * n * k, x=(m, k), w=(n, k), bias=(n,))
-        case "pairwise_l1", (m, n, d):  # two adds a term, each at the cost of a multiply-add
-            return define(lambda a, b: (a[:, None] - b).abs().sum(-1), 4 * m * n * d, a=(m, d), b=(n, d))
-        case "blur5x5", (_, c, _, _):
-            return define(lambda x, w: F.conv2d(x, w, padding=2, groups=c), x=shape, w=(c, 1, 5, 5))
-        case "max_pool", _:
-            return define(lambda x: F.max_pool2d(x, 3, 2, 1), x=shape)
-    raise ValueError(f"unknown program in {case}")
-
-
 def problem_of(case: Case, device: str) -> Problem:
-    families = (activation, mvn, conv, deconv, wgrad, matmul, pool, norm, backward, band, custom)
+    families = (activation, mvn, conv, deconv, wgrad, matmul, pool, norm, backward, band, custom, model)
     return {family.__name__: family for family in families}[case["family"]](case | {"device": device})
 
 
 def spec_of(case: Case) -> Spec:
     """The case as a kiln spec, with the layouts that PyTorch has for its inputs and its result."""
     problem = problem_of(case, "meta")
+    names = {dtype: name for name, dtype in DTYPES.items()}
     tensors: dict[str, Any] = {
-        name: {"dtype": case["dtype"], "shape": x.shape, "strides": x.stride(), "offset": x.storage_offset()}
+        name: {"dtype": names[x.dtype], "shape": x.shape, "strides": x.stride(), "offset": x.storage_offset()}
         for name, x in problem.make_inputs().items()
     }
     if case.get("layout") == "nhwc":

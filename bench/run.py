@@ -13,7 +13,8 @@ import torch
 import kiln
 import measurements
 import report
-from problems import Case, Spec, for_cpu, spec_of
+from cases import Case, Spec, for_cpu
+from problems import spec_of
 from report import Row
 from timers import Rates
 from workers import Worker, in_parallel

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from problems import Case, Problem
+from cases import Case, Problem
 
 InputSets = list[list[Tensor]]
 
@@ -78,7 +78,7 @@ class Rates:
 
     def floor_microseconds(self, case: Case, problem: Problem, inputs: list[Tensor], output_bytes: int) -> float:
         moved = sum(x.nbytes for x in inputs) * problem.read_fraction + output_bytes
-        unit = "scalar" if case.get("program") == "pairwise_l1" else "tf32" if case.get("tf32") else case["dtype"]
+        unit = "scalar" if problem.scalar else "tf32" if case.get("tf32") else case["dtype"]
         return 1e6 * max(moved / self.bytes_per_s, problem.flops / self.flops_per_s[unit])
 
 

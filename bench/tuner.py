@@ -15,7 +15,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 import kiln
-from problems import Spec, for_cpu, spec_of
+from cases import Spec, for_cpu
+from problems import spec_of
 
 Result = TypeVar("Result")
 
