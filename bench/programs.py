@@ -59,7 +59,7 @@ def custom(case: Case) -> Problem:
 
 
 def rotate_queries(qkv: Tensor, cosine: Tensor, sine: Tensor) -> Tensor:
-    even, odd = qkv[:, :, 0].transpose(1, 2).unflatten(-1, (-1, 2)).unbind(-1)
+    even, odd = torch.unflatten(qkv[:, :, 0].transpose(1, 2), -1, (-1, 2)).unbind(-1)
     return torch.stack([even * cosine - odd * sine, odd * cosine + even * sine], -1).flatten(-2).contiguous()
 
 
@@ -107,7 +107,7 @@ def shifted(x: Tensor, padded: Tensor, r: int, s: int) -> Tensor:
 def cost_volume(a: Tensor, b: Tensor) -> Tensor:
     padded = F.pad(b, (4,) * 4)
     matches = [(a * shifted(a, padded, r, s)).mean(1) for r, s in product(range(9), repeat=2)]
-    return torch.stack(matches, 1).unflatten(1, (9, 9))
+    return torch.unflatten(torch.stack(matches, 1), 1, (9, 9))
 
 
 def flow_warp(x: Tensor, flow: Tensor) -> Tensor:
@@ -117,7 +117,7 @@ def flow_warp(x: Tensor, flow: Tensor) -> Tensor:
     return F.grid_sample(x, torch.stack([across, down], -1), padding_mode="border", align_corners=True)
 
 
-def nv12_to_planes(luma: Tensor, chroma: Tensor, matrix: Tensor) -> Tensor:
+def nv12_to_planes(luma: Tensor, chroma: Tensor, matrix: Tensor) -> Any:
     u, v = chroma.repeat_interleave(2, 0).repeat_interleave(2, 1).unbind(-1)
     from_luma, from_u, from_v, offset = widened(matrix).T[..., None, None]
     return ((from_luma * luma + from_u * u + from_v * v + offset).clamp(0, 255) / 255).to(matrix.dtype)
@@ -130,8 +130,8 @@ def histogram(x: Tensor) -> Tensor:
 
 def unsharp_mask(x: Tensor, bell: Tensor) -> Tensor:
     padded = F.pad(x, (4,) * 4, mode="replicate")
-    rows = sum(bell[s] * padded[..., s : s + x.shape[2]] for s in range(9))
-    return 2 * x - sum(bell[r] * shifted(x, rows, r, 0) for r in range(9))  # type: ignore[arg-type]
+    rows: Any = sum(bell[s] * padded[..., s : s + x.shape[2]] for s in range(9))
+    return 2 * x - sum(bell[r] * shifted(x, rows, r, 0) for r in range(9))
 
 
 def separable_convolutions(x: Tensor, bell: Tensor) -> Tensor:
