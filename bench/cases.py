@@ -1,7 +1,9 @@
 """A row of a workloads file, and the problem that it stands for."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,6 +13,7 @@ Case = dict[str, Any]
 Spec = dict[str, Any]
 Function = Callable[..., Any]  # gives a tensor, or several
 
+WORKLOADS = Path(__file__).with_name("workloads.json")
 DTYPES = {
     "f16": torch.float16,
     "bf16": torch.bfloat16,
@@ -45,6 +48,10 @@ def for_cpu(case: Case) -> Case:
     if "slice" in case:
         small["slice"] = [[0, first, 1], *case["slice"][1:]]
     return small if case["dtype"] == "f64" else small | {"dtype": "f32"}
+
+
+def cases_of(device: str, file: Path = WORKLOADS) -> list[Case]:
+    return [for_cpu(case) if device == "cpu" else case for case in json.loads(file.read_bytes())]
 
 
 def random(case: Case, *shape: int) -> Tensor:

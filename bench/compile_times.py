@@ -1,17 +1,12 @@
 """Times compiling each workload in a process with empty caches, and loading it from the disk's cache in another."""
 
 import argparse
-import json
-import multiprocessing
-import os
 import statistics
-import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import kiln
+from cold import empty_caches, in_new_process
 
 
 def milliseconds(specs: list[dict[str, Any]], device: str) -> list[float]:
@@ -26,24 +21,17 @@ def milliseconds(specs: list[dict[str, Any]], device: str) -> list[float]:
     return times
 
 
-def in_new_process(specs: list[dict[str, Any]], device: str) -> list[float]:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(milliseconds, specs, device).result()
-
-
 def main() -> None:
-    from cases import for_cpu  # These load PyTorch, which the other processes can do without.
+    from cases import cases_of  # These load PyTorch, which the other processes can do without.
     from problems import spec_of
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("device")
     device = parser.parse_args().device
-    cases = json.loads(Path(__file__).with_name("workloads.json").read_bytes())
-    specs = [spec_of(for_cpu(case) if device == "cpu" else case) for case in cases]
-    with tempfile.TemporaryDirectory() as scratch:
-        for cache in ("KILN_CACHE_DIR", "POCL_CACHE_DIR", "CUDA_CACHE_PATH"):
-            os.environ[cache] = f"{scratch}/{cache}"
-        cold, stored = in_new_process(specs, device), in_new_process(specs, device)
+    cases = cases_of(device)
+    specs = [spec_of(case) for case in cases]
+    with empty_caches():
+        cold, stored = (in_new_process(milliseconds, specs, device) for _ in range(2))
     rows = sorted(zip(cold, stored, (case["name"] for case in cases), strict=True))
     rows += [(statistics.median(cold), statistics.median(stored), "median"), (max(cold), max(stored), "worst")]
     for compiled, loaded, name in rows:

@@ -15,6 +15,7 @@
 #include <fstream>
 #include <future>
 
+#include "bench/clock.h"
 #include "kiln/kiln.hpp"
 
 namespace {
@@ -38,9 +39,7 @@ double median(int rounds, const auto& before, const auto& work) {
   std::vector<double> times(rounds);
   for (double& time : times) {
     before();
-    const auto start = std::chrono::steady_clock::now();
-    work();
-    time = std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+    time = bench::microseconds(work);
   }
   std::ranges::sort(times);
   return times[rounds / 2];

@@ -1,24 +1,16 @@
 """Measures the tuner: what a short search gives up, and its pace beside Kernel Tuner's. See docs/tuning.md."""
 
 import argparse
-import json
-import multiprocessing
-import os
 import re
-import tempfile
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from pathlib import Path
-from typing import Any, TypeVar
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 import kiln
-from cases import Spec, for_cpu
+from cases import Spec, cases_of
+from cold import from_cold
 from problems import spec_of
-
-Result = TypeVar("Result")
 
 CLOSE = 1.02
 PACE_SHAPE = [16, 1024, 1024]
@@ -109,15 +101,6 @@ def kiln_search(spec: Spec, device: str) -> tuple[float, list[str]]:
         )
 
 
-def from_cold(work: Callable[..., Result], *arguments: Any) -> Result:
-    """Does the work in a new process, in which neither kiln nor a driver has anything in its cache."""
-    with tempfile.TemporaryDirectory() as scratch:
-        for cache in ("KILN_CACHE_DIR", "POCL_CACHE_DIR", "CUDA_CACHE_PATH", "XDG_CACHE_HOME"):
-            os.environ[cache] = f"{scratch}/{cache}"
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            return process.submit(work, *arguments).result()
-
-
 def compare_pace(function: str, device: str) -> None:
     spec = {"op": "activation", "params": {"act": function}, "tensors": {"x": {"dtype": "f32", "shape": PACE_SHAPE}}}
     kind = "cpu" if kiln.candidates(spec, device)[0][0]["threads"] == 1 else "gpu"
@@ -140,9 +123,8 @@ def main() -> None:
     if options.measure == "pace":
         compare_pace(options.function, options.device)
         return
-    cases = {case["name"]: case for case in json.loads(Path(__file__).with_name("workloads.json").read_bytes())}
-    chosen = [for_cpu(cases[name]) if options.device == "cpu" else cases[name] for name in options.cases]
-    from_cold(compare_budgets, options.cases, list(map(spec_of, chosen)), options.device, options.budget)
+    specs = {case["name"]: spec_of(case) for case in cases_of(options.device) if case["name"] in options.cases}
+    from_cold(compare_budgets, options.cases, [specs[name] for name in options.cases], options.device, options.budget)
 
 
 if __name__ == "__main__":

@@ -10,15 +10,19 @@ ROOT = Path(__file__).resolve().parents[2]
 BAND = {"family": "band", "dtype": "f32", "shape": [16, 9, 11], "lower": 1, "upper": 2}
 
 
-def run_benchmark(folder, cases, *flags):
-    (folder / "cases.json").write_text(json.dumps(cases))
-    run = subprocess.run(
-        [sys.executable, ROOT / "bench/run.py", "cases.json", "--device", "cpu", "--json", "results.json", *flags],
+def run_script(folder, script, *arguments):
+    return subprocess.run(
+        [sys.executable, ROOT / "bench" / script, *arguments],
         cwd=folder,
         env=os.environ | {"PYTHONPATH": str(ROOT / "build/python")},
         capture_output=True,
         text=True,
     )
+
+
+def run_benchmark(folder, cases, *flags):
+    (folder / "cases.json").write_text(json.dumps(cases))
+    run = run_script(folder, "run.py", "cases.json", "--device", "cpu", "--json", "results.json", *flags)
     assert (folder / "results.json").exists(), run.stderr
     return run, json.loads((folder / "results.json").read_text())["cases"]
 
@@ -41,3 +45,16 @@ def test_tuned_schedules_are_timed_beside_the_defaults(tmp_path):
     assert run.returncode == 0, run.stderr
     assert row["accurate"]
     assert row["tuned"]["accurate"]
+
+
+def test_a_case_is_timed_through_every_interface(tmp_path):
+    affine = {"across_channels": False, "variance": True, "affine": True, "slope": 1}
+    (tmp_path / "cases.json").write_text(
+        json.dumps([BAND | affine | {"name": "sound", "family": "mvn", "shape": [8, 3, 4, 5]}])
+    )
+    run = run_script(tmp_path, "interfaces.py", "cases.json", "cpu")
+    assert run.returncode == 0, run.stderr
+    heading, sound, mean, relative = (line.split()[-4:] for line in run.stdout.splitlines())
+    assert heading[1:] == ["C++", "C", "Python"]
+    assert sound == mean
+    assert relative[1] == "1.000"
