@@ -105,9 +105,8 @@ def shifted(x: Tensor, padded: Tensor, r: int, s: int) -> Tensor:
 
 
 def cost_volume(a: Tensor, b: Tensor) -> Tensor:
-    padded = F.pad(b, (4,) * 4)
-    matches = [(a * shifted(a, padded, r, s)).mean(1) for r, s in product(range(9), repeat=2)]
-    return torch.unflatten(torch.stack(matches, 1), 1, (9, 9))
+    moved = F.pad(b, (4,) * 4).unfold(2, b.shape[2], 1).unfold(3, b.shape[3], 1)
+    return (a[:, :, None, None] * moved).mean(1)
 
 
 def flow_warp(x: Tensor, flow: Tensor) -> Tensor:
