@@ -150,6 +150,7 @@ class Compilation {
     optimize();
     if (target.backend == Backend::host) interleaver_.interleave(*module_);
     if (target.backend == Backend::ptx) select_signed_bits(*module_);
+    if (target.backend == Backend::ptx) join_before_widening(*module_);
     context_.setOptPassGate(interleaver_);
   }
 

@@ -135,4 +135,24 @@ void select_signed_bits(llvm::Module& module) {
   }
 }
 
+void join_before_widening(llvm::Module& module) {
+  const auto boolean_in = [](llvm::Value* value) {
+    const auto* widening = llvm::dyn_cast<llvm::ZExtInst>(value);
+    return widening != nullptr && widening->getSrcTy()->isIntOrIntVectorTy(1) ? widening->getOperand(0) : nullptr;
+  };
+  for (llvm::Function& function : module) {
+    for (llvm::Instruction& instruction : llvm::make_early_inc_range(llvm::instructions(function))) {
+      auto* join = llvm::dyn_cast<llvm::BinaryOperator>(&instruction);
+      if (join == nullptr || !join->isBitwiseLogicOp()) continue;
+      llvm::Value* left = boolean_in(join->getOperand(0));
+      llvm::Value* right = boolean_in(join->getOperand(1));
+      if (left == nullptr || right == nullptr) continue;
+      llvm::IRBuilder<> builder(join);
+      join->replaceAllUsesWith(
+          builder.CreateZExt(builder.CreateBinOp(join->getOpcode(), left, right), join->getType()));
+      join->eraseFromParent();
+    }
+  }
+}
+
 }  // namespace kiln::codegen

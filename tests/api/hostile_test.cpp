@@ -67,6 +67,16 @@ TEST_CASE("a view that is offset, reversed or broadcast still gets vector code")
   }
 }
 
+TEST_CASE("PTX joins conditions as predicates, since NVIDIA's assembler can misread them as integers") {
+  const Spec spec = with_x(R"(def signs(x: T[N, 2]) -> (either: i32[N], product: i32[N]) {
+    either[i] = i32(x[i, 0] > 0) | i32(x[i, 1] > 1)
+    product[i] = (i32(x[i, 0] > 0) + i32(i)) * (i32(x[i, 1] > 1) + i32(i))
+  })",
+                           "f32[1024, 2]");
+  const std::string ptx = emit(spec, kPtx, Stage::ptx);
+  CHECK(ptx.find("or.pred") != std::string::npos);
+}
+
 TEST_CASE("PTX negates no integer, since NVIDIA's assembler can drop that before a min or max") {
   const Spec spec =
       with_x("def least(x: T[N, 3]) -> (y: T[N]) { y[i] = min(-x[i, 0], -x[i, 1], -x[i, 2]) }", "i32[1000, 3]");
