@@ -19,27 +19,45 @@ namespace nb = nanobind;
 namespace kiln::python {
 namespace {
 
-/// The result, or None if the call needs more than this: several outputs, or an array that `library` gives no view of.
+/// The arrays that `out` names, or new ones if it is None.
 template <class Library>
-nb::object call(Library& library, const Op& op, const nb::tuple& inputs, nb::object out) {
-  if (inputs.empty() || inputs[0].is_none() || op.signature().outputs.size() != 1) return nb::none();
+nb::tuple outputs_of(Library& library, const Op& op, nb::handle like, Tensors inputs, nb::handle out) {
+  if (nb::isinstance<nb::tuple>(out)) return nb::borrow<nb::tuple>(out);
+  if (!out.is_none()) return nb::make_tuple(out);
+  nb::list made;
+  for (const TensorInfo& output : op.infer_outputs(inputs)) made.append(library.empty(like, output.type));
+  return nb::tuple(made);
+}
+
+/// The result, or None if the call needs more than this: there is an array that `library` gives no view of.
+template <class Library>
+nb::object call(Library& library, const Op& op, const nb::tuple& inputs, nb::handle out) {
+  if (inputs.empty() || inputs[0].is_none()) return nb::none();
   std::vector<TensorView> views;
-  views.reserve(inputs.size());
+  views.reserve(inputs.size() + op.signature().outputs.size());
+  const auto add_view = [&](nb::handle array) {
+    const std::optional<TensorView> view = library.view_of(array);
+    if (view) views.push_back(*view);
+    return view.has_value();
+  };
   for (const nb::handle input : inputs) {
-    const std::optional<TensorView> view = input.is_none() ? TensorView() : library.view_of(input);
-    if (!view) return nb::none();
-    views.push_back(*view);
+    if (input.is_none()) {
+      views.emplace_back();
+    } else if (!add_view(input)) {
+      return nb::none();
+    }
   }
-  const bool is_new = out.is_none();
-  if (is_new) out = library.empty(inputs[0], op.infer_outputs(views).front().type);
-  const std::optional<TensorView> written = library.view_of(out);
-  if (!written || !(is_new || library.overwrite(out))) return nb::none();
+  const nb::tuple outputs = outputs_of(library, op, inputs[0], views, out);
+  if (outputs.empty()) return nb::none();
+  for (const nb::handle output : outputs) {
+    if (!add_view(output) || !(out.is_none() || library.overwrite(output))) return nb::none();
+  }
   const Stream stream = library.stream_of(views.front());
   {
     const nb::gil_scoped_release released;
-    op(stream, views, {*written});
+    op(stream, Tensors(views).first(inputs.size()), Tensors(views).last(outputs.size()));
   }
-  return out;
+  return outputs.size() == 1 ? nb::object(outputs[0]) : nb::object(outputs);
 }
 
 /// The start of a NumPy array, which is part of NumPy's ABI. DLPack would take as long as all the rest of a call.
