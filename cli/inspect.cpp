@@ -9,10 +9,9 @@ namespace kiln::cli {
 namespace {
 
 Stage stage_of(const Options& options) {
-  const std::map<std::string, Stage> stages = {
-      {"tensor", Stage::tensor}, {"groups", Stage::groups}, {"kernel", Stage::kernel}, {"opencl", Stage::opencl},
-      {"llvm", Stage::llvm},     {"ptx", Stage::ptx},       {"launch", Stage::launch}};
-  if (!options.stage.empty()) return stages.at(options.stage);
+  for (const auto& [name, stage] : kStages) {
+    if (name == options.stage) return stage;
+  }
   return options.target == "ptx" ? Stage::ptx : Stage::opencl;
 }
 

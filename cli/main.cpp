@@ -63,7 +63,7 @@ void add_export(CLI::App& command, Options& options) {
 void add_emit(CLI::App& command, Options& options) {
   add_spec_and_target(command, options);
   auto* stage = command.add_option("--stage", options.stage, "Print this stage instead of the last")
-                    ->check(CLI::IsMember({"tensor", "groups", "kernel", "opencl", "llvm", "ptx", "launch"}));
+                    ->check(CLI::IsMember(kStages));
   command.add_option("-o,--output", options.output_path, "Write every stage to this folder")
       ->type_name("DIR")
       ->excludes(stage);

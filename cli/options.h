@@ -1,7 +1,9 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "kiln/tune.hpp"
@@ -10,6 +12,10 @@ namespace kiln::cli {
 
 /// Where `tune` writes, and the other commands look, unless a flag or KILN_LOCK says otherwise.
 inline constexpr const char* kDefaultLock = "kiln.lock.json";
+
+inline const std::vector<std::pair<std::string, Stage>> kStages = {
+    {"tensor", Stage::tensor}, {"groups", Stage::groups}, {"kernel", Stage::kernel}, {"opencl", Stage::opencl},
+    {"llvm", Stage::llvm},     {"ptx", Stage::ptx},       {"launch", Stage::launch}};
 
 /// The arguments of all commands, as typed. A list holds one `NAME=VALUE` for each use of its flag.
 struct Options {

@@ -87,7 +87,7 @@ TensorView input_view(const TensorInfo& input, const Paths& paths, Data& data, b
 std::optional<Kernel> load_bundle(const Options& options) {
   if (!Kernel::is_bundle(options.spec)) return std::nullopt;
   if (!options.params.empty() || !options.tensors.empty() || !options.knobs.empty() || !options.op.empty() ||
-      !options.precision.empty() || !options.dynamic.empty()) {
+      !options.precision.empty() || !options.dynamic.empty() || !options.grad.empty()) {
     refuse("{} is a bundle, so no flag can change its program; export it again", options.spec);
   }
   return options.device.empty() ? Kernel::load(options.spec) : Kernel::load(options.spec, open_device(options));

@@ -23,7 +23,8 @@ def test_a_bundle_finds_its_kind_of_device(command, device, tmp_path):
 def test_a_bundle_that_is_damaged_or_misused_is_refused(command, tmp_path):
     command("export", *DECONV, "--target", "ptx", "-o", "up.bundle")
     assert "cannot run on cpu" in command("run", "up.bundle", *FILES, "--device", "cpu", status=2).stderr
-    assert "export it again" in command("run", "up.bundle", *FILES, "--set", "stride=3", status=2).stderr
+    for flag in ("--set=stride=3", "--grad=x"):
+        assert "export it again" in command("run", "up.bundle", *FILES, flag, status=2).stderr
     (tmp_path / "up.bundle").write_bytes((tmp_path / "up.bundle").read_bytes()[:-1])
     assert "up.bundle: the bundle is damaged" in command("run", "up.bundle", *FILES, status=2).stderr
     assert not (tmp_path / "y.npy").exists()
