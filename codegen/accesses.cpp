@@ -63,7 +63,7 @@ $T $self(__global const $E* p, int mask) {{
   {bits} bits = 0;
   __asm__{volatile}("{{ .reg .pred p; setp.ne.s32 p, %[mask], 0; @p ld.global{cache}.{shape} {list}, [%[p]]; }}"
       : {operands} : [p] "l"(p), [mask] "r"(mask){clobber});
-  return as_$T(({exact})bits);
+  return as_$T({narrowing}bits);
 }})";
 constexpr const char* kPredicatedStore = R"(
 void $self(__global $E* p, $T value, int mask) {{
@@ -95,15 +95,15 @@ std::string predicated(const kir::Buffer& buffer, kir::Type type, bool is_store,
   }
   const std::string exact = type_name(bytes >= 4 ? shape.bits : kir::Type{bytes == 2 ? DType::u16 : DType::u8});
   const bool is_constant = !buffer.written && !buffer.aliased && !buffer.coherent;
-  const std::string text =
-      fmt::format(fmt::runtime(is_store ? kPredicatedStore : kPredicatedLoad), fmt::arg("bits", type_name(shape.bits)),
-                  fmt::arg("shape", shape.name), fmt::arg("list", shape.list), fmt::arg("operands", join(operands)),
-                  fmt::arg("cache", is_store          ? (buffer.streamed ? ".cs" : "")
-                                    : is_constant     ? ".nc"
-                                    : buffer.coherent ? ".cg"
-                                                      : ""),
-                  fmt::arg("volatile", is_constant ? "" : " volatile"),
-                  fmt::arg("clobber", is_constant ? "" : R"( : "memory")"), fmt::arg("exact", exact));
+  const std::string text = fmt::format(
+      fmt::runtime(is_store ? kPredicatedStore : kPredicatedLoad), fmt::arg("bits", type_name(shape.bits)),
+      fmt::arg("shape", shape.name), fmt::arg("list", shape.list), fmt::arg("operands", join(operands)),
+      fmt::arg("cache", is_store          ? (buffer.streamed ? ".cs" : "")
+                        : is_constant     ? ".nc"
+                        : buffer.coherent ? ".cg"
+                                          : ""),
+      fmt::arg("volatile", is_constant ? "" : " volatile"), fmt::arg("clobber", is_constant ? "" : R"( : "memory")"),
+      fmt::arg("exact", exact), fmt::arg("narrowing", bytes < 4 ? fmt::format("({})", exact) : ""));
   const char* load_name = is_constant ? "load_constant_if" : buffer.coherent ? "load_coherent_if" : "load_if";
   return prelude.define(is_store ? (buffer.streamed ? "stream_if" : "store_if") : load_name, type, text);
 }

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "codegen/hardware.h"
+#include "codegen/naming.h"
 
 namespace kiln::codegen {
 namespace {
@@ -53,9 +54,14 @@ void Bindings::define_pure(kir::Value value, Expression expression) {
   waiting_.push_back(value);
 }
 
-void Bindings::define(kir::Value value, const Expression& expression, std::string_view hint) {
+std::string Bindings::declare(kir::Value value, std::string_view hint) {
   const std::string& own = kernel_.values[value.id].name;
-  std::string name = names_.fresh(own.empty() ? hint : own);
+  if (own.empty() && hint.empty()) nameless_.push_back(value);
+  return names_.fresh(own.empty() ? hint : own);
+}
+
+void Bindings::define(kir::Value value, const Expression& expression, std::string_view hint) {
+  std::string name = declare(value, hint);
   // Clang follows both sides of a constant's selection through other constants, in time exponential in their number.
   const char* qualifier = expression.precedence == Precedence::conditional ? "" : "const ";
   out_.line(fmt::format("{}{} {} = {};", qualifier, type_name(expression.type), name, expression.text));
@@ -63,7 +69,7 @@ void Bindings::define(kir::Value value, const Expression& expression, std::strin
 }
 
 const Expression& Bindings::variable(kir::Value value) {
-  alias(value, {names_.fresh(kernel_.values[value.id].name), kernel_.type(value)});
+  alias(value, {declare(value, {}), kernel_.type(value)});
   return expressions_[value.id];
 }
 
@@ -89,6 +95,13 @@ void Bindings::flush_arithmetic() {
     } else {
       waiting_.push_back(value);
     }
+  }
+}
+
+void Bindings::name_the_rest() {
+  const std::vector<std::string> suggested = suggest_names(kernel_);
+  for (const kir::Value value : nameless_) {
+    if (!suggested[value.id].empty()) out_.rename(expressions_[value.id].text, names_.fresh(suggested[value.id]));
   }
 }
 

@@ -49,14 +49,20 @@ class Bindings {
   /// Declares the waiting reals but for products. Arithmetic then keeps its place among the accesses to memory, and
   /// with that the need for registers that the template planned.
   void flush_arithmetic();
+  /// Gives the variables that had no name those of `suggest_names`. Until then they have short ones, since the length
+  /// of a text decides whether it is folded.
+  void name_the_rest();
 
  private:
+  std::string declare(kir::Value value, std::string_view hint);
+
   const kir::Kernel& kernel_;
   const Usage& usage_;
   Names& names_;
   Writer& out_;
   std::vector<Expression> expressions_;
   std::vector<kir::Value> waiting_;
+  std::vector<kir::Value> nameless_;
 };
 
 }  // namespace kiln::codegen

@@ -52,6 +52,7 @@ void BodyPrinter::print() {
     out_.line(fmt::format("__local ulong {}[{}] __attribute__((aligned(16)));", exchange_, words));
   }
   print(kernel_.body);
+  values_.name_the_rest();
 }
 
 void BodyPrinter::print(const kir::Block& block) {

@@ -200,10 +200,6 @@ std::string compile(const std::string& source, const Target& target) {
   return without_negations(compilation.emit(llvm::CodeGenFileType::AssemblyFile));
 }
 
-std::string llvm_ir(const std::string& source, const Target& target) {
-  if (target.backend == Backend::opencl)
-    refuse("an OpenCL driver compiles the source itself, so only the targets ptx and cpu have LLVM IR");
-  return Compilation(source, target).ir();
-}
+std::string llvm_ir(const std::string& source, const Target& target) { return Compilation(source, target).ir(); }
 
 }  // namespace kiln::codegen

@@ -36,6 +36,7 @@ enum Trait : std::uint16_t {
 /// - `$I`, `$U`: the signed and the unsigned integer type of the same shape.
 /// - `$each(text)`: a list of the text for each lane, in which `@` selects the lane, `#` is its number and the type is
 ///   the scalar. `$pairs(text)`: the same for each two lanes.
+/// - `$vector(text)`: a vector of one operand, or of a list with one for each lane. For a scalar, just the operand.
 /// - Real literals, which get the precision of the type.
 struct Helper {
   std::string_view name;

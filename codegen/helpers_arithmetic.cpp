@@ -18,15 +18,15 @@ constexpr Helper kHelpers[] = {
 {"round", kReal, "rint"},
 
 // With a constant second operand, each of the portable forms is one instruction on x86.
-{"min", kSm80 | kF32, "$T $self($T a, $T b) { return ($T)($each(__nvvm_fmin_nan_f(a@, b@))); }"},
+{"min", kSm80 | kF32, "$T $self($T a, $T b) { return $vector($each(__nvvm_fmin_nan_f(a@, b@))); }"},
 {"min", kCpu | kReal | kVector, "$T $self($T a, $T b) { return as_$T(as_$I(b < a ? b : a) | (b != b)); }"},
 {"min", kReal, "$T $self($T a, $T b) {\n  const $T least = b < a ? b : a;\n  return b != b ? b : least;\n}"},
 {"min", kAlways, "min"},
-{"max", kSm80 | kF32, "$T $self($T a, $T b) { return ($T)($each(__nvvm_fmax_nan_f(a@, b@))); }"},
+{"max", kSm80 | kF32, "$T $self($T a, $T b) { return $vector($each(__nvvm_fmax_nan_f(a@, b@))); }"},
 {"max", kCpu | kReal | kVector, "$T $self($T a, $T b) { return as_$T(as_$I(b > a ? b : a) | (b != b)); }"},
 {"max", kReal, "$T $self($T a, $T b) {\n  const $T most = b > a ? b : a;\n  return b != b ? b : most;\n}"},
 {"max", kAlways, "max"},
-{"clamp", kReal, "$T $self($T x, $E low, $E high) { return $min($max(x, ($T)(low)), ($T)(high)); }"},
+{"clamp", kReal, "$T $self($T x, $E low, $E high) { return $min($max(x, $vector(low)), $vector(high)); }"},
 
 {"divide", kPtx | kF32 | kScalar, R"(
 $T $self($T a, $T b) {
@@ -34,13 +34,13 @@ $T $self($T a, $T b) {
   __asm__("div.full.f32 %0, %1, %2;" : "=f"(quotient) : "f"(a), "f"(b));
   return quotient;
 })"},
-{"divide", kPtx | kF32, "$T $self($T a, $T b) { return ($T)($each($divide(a@, b@))); }"},
+{"divide", kPtx | kF32, "$T $self($T a, $T b) { return $vector($each($divide(a@, b@))); }"},
 // For a divisor that is no denormal. One whose reciprocal is a denormal may count as infinite.
-{"quotient", kPtx | kF32, "$T $self($T a, $T b) { return a * ($T)($each(__nvvm_rcp_approx_ftz_f(b@))); }"},
+{"quotient", kPtx | kF32, "$T $self($T a, $T b) { return a * $vector($each(__nvvm_rcp_approx_ftz_f(b@))); }"},
 {"quotient", kReal, "$T $self($T a, $T b) { return a / b; }"},
-{"sqrt", kPtx | kF32, "$T $self($T x) { return ($T)($each(__nvvm_sqrt_approx_f(x@))); }"},
+{"sqrt", kPtx | kF32, "$T $self($T x) { return $vector($each(__nvvm_sqrt_approx_f(x@))); }"},
 {"sqrt", kReal, "sqrt"},
-{"rsqrt", kPtx | kF32, "$T $self($T x) { return ($T)($each(__nvvm_rsqrt_approx_f(x@))); }"},
+{"rsqrt", kPtx | kF32, "$T $self($T x) { return $vector($each(__nvvm_rsqrt_approx_f(x@))); }"},
 {"rsqrt", kOpenCl | kF32, "rsqrt"},
 {"rsqrt", kReal, "$T $self($T x) { return 1.0 / sqrt(x); }"},
 

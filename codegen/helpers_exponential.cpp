@@ -12,7 +12,7 @@ constexpr Helper kHelpers[] = {
 {"exp_remainder", kReal, R"(
 $T $self($T x, $T binades) {
   const $T minus_n = ($rounder + 2 * $bias) - binades;
-  return fma(minus_n, ($T)($ln2_rest), fma(minus_n, ($T)($ln2), x));
+  return fma(minus_n, $vector($ln2_rest), fma(minus_n, $vector($ln2), x));
 })"},
 {"reduced_exp", kReal, "$T $self($T r) { return ($expm1_polynomial(r) * r + 1.0) * r + 1.0; }"},
 // In two factors, to reach both the denormals and infinity.
@@ -28,14 +28,14 @@ $T $self($T x, $T rest) {
   const $T binades = $binades(x);
   return $scaled_exp($exp_remainder(x, binades) + rest, binades);
 })"},
-{"ex2", kPtx | kF32, "$T $self($T x) { return ($T)($each(__nvvm_ex2_approx_ftz_f(x@))); }"},
+{"ex2", kPtx | kF32, "$T $self($T x) { return $vector($each(__nvvm_ex2_approx_ftz_f(x@))); }"},
 
 // The hardware takes any remainder, so only `n` is limited, by a saturation that costs nothing.
 {"exp", kPtx | kF32, R"(
 $T $self($T x) {
   const $T position = x * ($log2_e / 252.0) + 0.5;
-  const $T biased = ($T)($each(__nvvm_saturate_f(position@))) * 252.0 + ($rounder + 1.0);
-  const $T r = fma(x, ($T)($log2_e_rest), fma(x, ($T)($log2_e), ($rounder + $bias) - biased));
+  const $T biased = $vector($each(__nvvm_saturate_f(position@))) * 252.0 + ($rounder + 1.0);
+  const $T r = fma(x, $vector($log2_e_rest), fma(x, $vector($log2_e), ($rounder + $bias) - biased));
   return $ex2(r) * as_$T(as_$U(biased) << $mantissa_bits);
 })"},
 // A CPU takes tens of cycles over a product that underflows, so a result that is 0 is made from a factor that is.
@@ -43,11 +43,11 @@ $T $self($T x) {
 $T $self($T x) {
   const $T bounded = $clamp(x, $exp_low, $exp_high), binades = $binades(bounded);
   const $T power = $reduced_exp($exp_remainder(bounded, binades));
-  return $scaled(x < $exp_low ? ($T)(0.0) : power, binades);
+  return $scaled(x < $exp_low ? $vector(0.0) : power, binades);
 })"},
 // A GPU has an instruction for it, which only the driver's function can reach.
 {"exp", kOpenCl | kF32, "exp"},
-{"exp", kReal, "$T $self($T x) { return $exp_of_sum($clamp(x, $exp_low, $exp_high), ($T)(-0.0)); }"},
+{"exp", kReal, "$T $self($T x) { return $exp_of_sum($clamp(x, $exp_low, $exp_high), $vector(-0.0)); }"},
 // The square of a half power reaches the denormals.
 {"rough_exp", kPtx | kF32, R"(
 $T $self($T x) {
@@ -55,7 +55,7 @@ $T $self($T x) {
   return root * root;
 })"},
 {"rough_exp", kF32, "$T $self($T x) { return $exp(x); }"},
-{"exp2", kPtx | kF32, "$T $self($T x) { return ($T)($each(__nvvm_ex2_approx_f(x@))); }"},
+{"exp2", kPtx | kF32, "$T $self($T x) { return $vector($each(__nvvm_ex2_approx_f(x@))); }"},
 {"exp2", kCpu | kReal, "$T $self($T x) { return $polynomial_exp2(x); }"},
 {"exp2", kOpenCl | kF32, "exp2"},
 {"exp2", kReal, "$T $self($T x) { return $polynomial_exp2(x); }"},
@@ -70,7 +70,7 @@ $T $self($T x) {
 {"scaled_expm1", kReal, R"(
 $T $self($T x, $E factor) {
   const $T binades = $binades(x), r = $exp_remainder(x, binades);
-  const $T power = as_$T(((as_$U(binades) - 2 * $bias) << $mantissa_bits) + as_$U(($T)(factor)));
+  const $T power = as_$T(((as_$U(binades) - 2 * $bias) << $mantissa_bits) + as_$U($vector(factor)));
   return fma(power, fma(r * r, $expm1_polynomial(r), r), power - factor);
 })"},
 {"expm1", kReal, R"(
@@ -80,14 +80,14 @@ $T $self($T x) {
 })"},
 {"tanh", kReal, R"(
 $T $self($T x) {
-  const $T e = $scaled_expm1(2.0 * $min(fabs(x), ($T)(20.0)), 1.0);
+  const $T e = $scaled_expm1(2.0 * $min(fabs(x), $vector(20.0)), 1.0);
   return copysign($saturated_quotient(e, e + 2.0), x);
 })"},
 // For 0 <= a <= b: never above 1, and exactly 1 if they are equal.
 {"saturated_quotient", kHost, "$T $self($T a, $T b) { return a / b; }"},
 {"saturated_quotient", kReal, R"(
 $T $self($T a, $T b) {
-  const $T inverse = $quotient(($T)(1.0), b), rough = a * inverse;
+  const $T inverse = $quotient($vector(1.0), b), rough = a * inverse;
   return fma(fma(-rough, b, a), inverse, rough);
 })"},
 {"half_exp", kReal, R"(
@@ -99,28 +99,28 @@ $T $self($T x) {
 {"cosh", kReal, R"(
 $T $self($T x) {
   const $T h = $half_exp(fabs(x));
-  return h + $quotient(($T)(0.25), h);
+  return h + $quotient($vector(0.25), h);
 })"},
 {"sinh", kReal, R"(
 $T $self($T x) {
   const $T a = fabs(x), z = x * x, h = $half_exp(a);
-  const $T near = fma(a * z, $sinh_polynomial(z), a), far = h - $quotient(($T)(0.25), h);
+  const $T near = fma(a * z, $sinh_polynomial(z), a), far = h - $quotient($vector(0.25), h);
   return copysign(a < 1.0 ? near : far, x);
 })"},
 
 // log(x) = e ln 2 + log1p(f), where 1 + f lies between the square roots of 1/2 and 2. This is e, in an exponent's place.
 {"exponent_field", kReal, R"(
-$I $self($T x) { return as_$I((as_$U(x) - as_$U(($T)(0.7071067811865476))) >> $mantissa_bits << $mantissa_bits); })"},
+$I $self($T x) { return as_$I((as_$U(x) - as_$U($vector(0.7071067811865476))) >> $mantissa_bits << $mantissa_bits); })"},
 {"unscaled", kReal, "$T $self($T x, $I field) { return as_$T(as_$U(x) - as_$U(field)); }"},
 {"exponent_value", kF32, "$T $self($I field) { return convert_$T(field) * $epsilon; }"},
 // Few processors convert 64-bit integers quickly.
 {"exponent_value", kF64, R"(
-$T $self($I field) { return as_$T((as_$U(field) >> 52 ^ 0x800) + as_$U(($T)($rounder))) - ($rounder + 2048.0); })"},
+$T $self($I field) { return as_$T((as_$U(field) >> 52 ^ 0x800) + as_$U($vector($rounder))) - ($rounder + 2048.0); })"},
 {"split_exponent", kReal, R"(
 $T $self($T x, $T* e) {
   const $T normal = x < $smallest_normal ? x * (1.0 / $epsilon) : x;
   const $I field = $exponent_field(normal);
-  *e = $exponent_value(field) - (x < $smallest_normal ? ($T)($mantissa_bits) : ($T)(0.0));
+  *e = $exponent_value(field) - (x < $smallest_normal ? ($T)($mantissa_bits) : $vector(0.0));
   return $unscaled(normal, field) - 1.0;
 })"},
 {"reduced_log1p", kF32, "$T $self($T f) { return fma(f * f, $log1p_polynomial(f), f); }"},
@@ -132,7 +132,7 @@ $T $self($T f) {
 // `usual`, unless the logarithm of x is not finite.
 {"finite_log_or_limit", kPtx | kF32, R"(
 $T $self($T usual, $T x) {
-  const $T limit = ($T)($each(__nvvm_lg2_approx_f(x@)));
+  const $T limit = $vector($each(__nvvm_lg2_approx_f(x@)));
   return fabs(limit) < 150.0 ? usual : limit;
 })"},
 // A CPU compares integers on units that the polynomials leave idle.
@@ -149,12 +149,12 @@ $T $self($T usual, $T x) {
 // The same for an x that is no denormal.
 {"normal_log_or_limit", kPtx | kF32, R"(
 $T $self($T usual, $T x) {
-  const $T limit = ($T)($each(__nvvm_lg2_approx_ftz_f(x@)));
+  const $T limit = $vector($each(__nvvm_lg2_approx_ftz_f(x@)));
   return fabs(limit) < 150.0 ? usual : limit;
 })"},
 {"normal_log_or_limit", kReal, "$T $self($T usual, $T x) { return $finite_log_or_limit(usual, x); }"},
-{"natural_log", kF32, "$T $self($T e, $T f) { return fma(e, ($T)($ln2), $reduced_log1p(f)); }"},
-{"natural_log", kF64, "$T $self($T e, $T f) { return fma(e, ($T)($ln2), e * $ln2_rest + $reduced_log1p(f)); }"},
+{"natural_log", kF32, "$T $self($T e, $T f) { return fma(e, $vector($ln2), $reduced_log1p(f)); }"},
+{"natural_log", kF64, "$T $self($T e, $T f) { return fma(e, $vector($ln2), e * $ln2_rest + $reduced_log1p(f)); }"},
 {"log", kReal, R"(
 $T $self($T x) {
   $T e;
@@ -165,20 +165,20 @@ $T $self($T x) {
 $T $self($T x) {
   $T e;
   const $T f = $split_exponent(x, &e);
-  return $finite_log_or_limit(fma($reduced_log1p(f), ($T)($log2_e), e), x);
+  return $finite_log_or_limit(fma($reduced_log1p(f), $vector($log2_e), e), x);
 })"},
 {"log10", kReal, R"(
 $T $self($T x) {
   $T e;
   const $T f = $split_exponent(x, &e);
-  return $finite_log_or_limit(fma(e, ($T)($log10_2), $reduced_log1p(f) * $log10_e), x);
+  return $finite_log_or_limit(fma(e, $vector($log10_2), $reduced_log1p(f) * $log10_e), x);
 })"},
 // f = x / 2^e + (1 / 2^e - 1) loses nothing of x. By way of 4 / 2^e, that power is never a denormal.
 {"log1p", kReal, R"(
 $T $self($T x) {
   const $T sum = 1.0 + x;
   const $I field = $exponent_field(sum);
-  const $T f = $unscaled(x, field) + ($unscaled(($T)(4.0), field) * 0.25 - 1.0);
+  const $T f = $unscaled(x, field) + ($unscaled($vector(4.0), field) * 0.25 - 1.0);
   return $normal_log_or_limit($natural_log($exponent_value(field), f), sum);
 })"},
 
@@ -187,11 +187,11 @@ $T $self($T x) {
 $T $self($T x, $T* rest) {
   $T e;
   const $T f = $split_exponent(x, &e);
-  const $T inverse = $quotient(($T)(1.0), 2.0 + f), s = fma(f, inverse, ($T)(0.0));
-  const $T s_rest = fma(-s, f, fma(s, ($T)(-2.0), f)) * inverse;
+  const $T inverse = $quotient($vector(1.0), 2.0 + f), s = fma(f, inverse, $vector(0.0));
+  const $T s_rest = fma(-s, f, fma(s, $vector(-2.0), f)) * inverse;
   const $T z = s * s, cube = z * s, cube_rest = fma(fma(s, s, -z), s, fma(z, s, -cube));
-  const $T series = fma(cube, ($T)($two_thirds), 2.0 * s), head = fma(e, ($T)($ln2), series);
-  $T tail = fma(cube, ($T)($two_thirds), 2.0 * s - series) + (fma(e, ($T)($ln2), -head) + series);
+  const $T series = fma(cube, $vector($two_thirds), 2.0 * s), head = fma(e, $vector($ln2), series);
+  $T tail = fma(cube, $vector($two_thirds), 2.0 * s - series) + (fma(e, $vector($ln2), -head) + series);
   tail += e * $ln2_rest + (cube_rest * $two_thirds + (2.0 * s_rest) * (z * z + (z + 1.0)));
   tail = fma(cube, z * $atanh_polynomial(z) + $two_thirds_rest, tail);
   const $T sum = head + tail;
@@ -202,10 +202,10 @@ $T $self($T x, $T* rest) {
 $T $self($T x, $T y) {
   $T rest;
   const $T logarithm = $extended_log(fabs(x), &rest);
-  const $T product = (logarithm == 0.0) | (y == 0.0) ? ($T)(0.0) : y * logarithm;
+  const $T product = (logarithm == 0.0) | (y == 0.0) ? $vector(0.0) : y * logarithm;
   const $T bounded = $clamp(product, $exp_low, $exp_high);
   const $T product_rest = fma(y, rest, fma(y, logarithm, -product));
-  const $T magnitude = $exp_of_sum(bounded, (bounded == product) & (product != 0.0) ? product_rest : ($T)(0.0));
+  const $T magnitude = $exp_of_sum(bounded, (bounded == product) & (product != 0.0) ? product_rest : $vector(0.0));
   const $T power = (trunc(y) == y) & (trunc(0.5 * y) != 0.5 * y) ? copysign(magnitude, x) : magnitude;
   return (x < 0.0) & (x > -INFINITY) & (trunc(y) != y) ? ($T)(NAN) : power;
 })"},
@@ -229,28 +229,28 @@ $T $self($T factor, $T a) {
 {"times_gaussian", kCpu | kReal, R"(
 $T $self($T factor, $T a) {
   const $T binades = $binades(-(a * a)), minus_n = ($rounder + 2 * $bias) - binades;
-  const $T power = $reduced_exp(fma(minus_n, ($T)($short_ln2_rest), fma(-a, a, minus_n * $short_ln2)));
-  return $scaled((a >= $erfc_limit ? ($T)(0.0) : factor) * power, binades);
+  const $T power = $reduced_exp(fma(minus_n, $vector($short_ln2_rest), fma(-a, a, minus_n * $short_ln2)));
+  return $scaled((a >= $erfc_limit ? $vector(0.0) : factor) * power, binades);
 })"},
 {"times_gaussian", kOpenCl | kF32, R"(
 $T $self($T factor, $T a) {
-  const $T square = fma(a, a, ($T)(0.0));
+  const $T square = fma(a, a, $vector(0.0));
   return fma(factor, fma(-a, a, square), factor) * $exp(-square);
 })"},
 {"times_gaussian", kReal, R"(
 $T $self($T factor, $T a) {
-  const $T square = fma(a, a, ($T)(0.0));
+  const $T square = fma(a, a, $vector(0.0));
   return factor * $exp_of_sum(-square, fma(-a, a, square));
 })"},
 // erfc(a) * exp(a^2), for an a that is not negative.
 {"erfc_factor", kReal, R"(
 $T $self($T a) {
-  const $T t = $quotient(($T)(1.0), a + $erfc_shift);
+  const $T t = $quotient($vector(1.0), a + $erfc_shift);
   return t * $erfc_polynomial(t);
 })"},
 {"erfc", kReal, R"(
 $T $self($T x) {
-  const $T a = $min(fabs(x), ($T)($erfc_limit));
+  const $T a = $min(fabs(x), $vector($erfc_limit));
   const $T tail = $times_gaussian($erfc_factor(a), a), reflected = 2.0 - tail;
   return x < 0.0 ? reflected : tail;
 })"},
@@ -264,7 +264,7 @@ $T $self($T x) {
 {"normal_exp2", kReal, "$T $self($T x) { return $exp2(x); }"},
 {"erf", kReal, R"(
 $T $self($T x) {
-  const $T a = $min(fabs(x), ($T)($erf_limit));
+  const $T a = $min(fabs(x), $vector($erf_limit));
   const $T near = a * $erf_polynomial(a * a), far = 1.0 - $normal_exp2($erf_tail_polynomial(a));
   return copysign(a < 1.0 ? near : far, x);
 })"},

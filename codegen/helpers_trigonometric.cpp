@@ -41,13 +41,13 @@ __attribute__((noinline)) $T $self($T x, uint quarters, $T usual) {
 })"},
 {"huge_sine", kReal, R"(
 __attribute__((noinline)) $T $self($T x, uint quarters, $T usual) {
-  return ($T)($each($huge_sine(x@, quarters, usual@)));
+  return $vector($each($huge_sine(x@, quarters, usual@)));
 })"},
 // sin(x + quarters * pi / 2).
 {"turned_sine", kReal, R"(
 $T $self($T x, uint quarters) {
   const $T rounded = x * $two_over_pi + $rounder, minus_n = $rounder - rounded;
-  const $T r = fma(minus_n, ($T)($half_pi_last), fma(minus_n, ($T)($half_pi_rest), fma(minus_n, ($T)($half_pi), x)));
+  const $T r = fma(minus_n, $vector($half_pi_last), fma(minus_n, $vector($half_pi_rest), fma(minus_n, $vector($half_pi), x)));
   const $T usual = $reduced_sine(r, as_$U(rounded) + quarters);
   if (__builtin_expect($any(fabs(x) > $angle_limit), 0)) return $huge_sine(x, quarters, usual);
   return usual;
@@ -64,14 +64,14 @@ $T $self($T t, $I steep) {
 })"},
 {"atan", kReal, R"(
 $T $self($T x) {
-  const $T a = fabs(x), inverse = $quotient(($T)(1.0), a);
+  const $T a = fabs(x), inverse = $quotient($vector(1.0), a);
   return copysign($octant_atan(a > 1.0 ? inverse : a, a > 1.0), x);
 })"},
 // Equal magnitudes are set apart, since they include 0 / 0 and inf / inf.
 {"atan2", kReal, R"(
 $T $self($T y, $T x) {
   const $T up = fabs(y), across = fabs(x), ratio = (up > across ? across : up) / (up > across ? up : across);
-  const $T angle = $octant_atan(up != across ? ratio : up == 0.0 ? up : ($T)(1.0), up > across);
+  const $T angle = $octant_atan(up != across ? ratio : up == 0.0 ? up : $vector(1.0), up > across);
   return copysign(as_$I(x) < 0 ? 2.0 * $half_pi - (angle - 2.0 * $half_pi_rest) : angle, y);
 })"},
 

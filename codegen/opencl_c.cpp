@@ -152,16 +152,17 @@ class KernelPrinter {
 
 std::string print_opencl_c(std::span<const kir::Kernel> kernels, const Target& target, std::string_view heading) {
   Prelude prelude(target);
-  Writer functions;
+  std::vector<std::string> functions;
   for (kir::Kernel kernel : kernels) {
-    if (!functions.text().empty()) functions.blank_line();
     if (!target.is_simt()) sink_loads(kernel);
-    KernelPrinter(kernel, prelude, functions).print();
+    Writer out;
+    KernelPrinter(kernel, prelude, out).print();
+    functions.push_back(out.text());
   }
   Writer top;
   top.comment(heading);
   if (!heading.empty()) top.blank_line();
-  return top.text() + prelude.text() + functions.text();
+  return top.text() + prelude.text() + join(functions, "\n");
 }
 
 Grid launch_grid(const kir::Kernel& kernel, const Target& target) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <utility>
 
 #include "codegen/coefficients.h"
 #include "codegen/helpers.h"
@@ -122,6 +123,14 @@ std::string take_token(std::string_view& text, DType type) {
   return std::string(take(text, text.substr(0, 1)));
 }
 
+/// Gives the body of a function that is written on one line a line of its own, if that one is too long.
+std::string opened_if_long(std::string function) {
+  if (function.size() <= kColumns || function.find('\n') != std::string::npos || !function.ends_with("; }"))
+    return function;
+  function.replace(function.size() - 2, 1, "\n");
+  return function.replace(function.find('{') + 1, 1, "\n  ");
+}
+
 }  // namespace
 
 Prelude::Prelude(const Target& target) : target_(target) {}
@@ -147,6 +156,7 @@ std::string Prelude::define(std::string_view name, kir::Type type, std::string_v
   expanded.insert(0, must_inline              ? "static inline __attribute__((always_inline))\n"
                      : text.starts_with("__") ? "static "
                                               : "static inline ");
+  expanded = opened_if_long(std::move(expanded));
   for (std::string_view rest = expanded; !rest.empty(); take(rest, "\n")) {
     const std::string_view line = rest.substr(0, rest.find('\n'));
     definitions_.line(line);
@@ -196,6 +206,10 @@ std::string Prelude::expand_placeholder(std::string_view& text, const Instance& 
 
   const std::string_view name = take(text, kWordLetters);
   if (name == "self") return instance.self;
+  if (name == "vector") {
+    const std::string inside = expand(take_bracketed(text), instance);
+    return lanes > 1 ? fmt::format("({})({})", type_name(instance.type), inside) : inside;
+  }
   if (name == "each" || name == "pairs") return expand_lanes(take_bracketed(text), name == "each" ? 1 : 2, instance);
   if (std::optional<std::string> constant = constant_text(name, element)) return *constant;
   return use(name, instance.type, instance.space);

@@ -28,7 +28,7 @@ class Prelude {
   /// Defines an array of these constants, unless that is done, and returns its name.
   std::string table(DType type, const std::string& entries);
 
-  const std::string& text() const { return definitions_.text(); }
+  std::string text() const { return definitions_.text(); }
 
  private:
   struct Instance {

@@ -46,7 +46,8 @@ std::string integer_text(DType type, std::int64_t value) {
 /// As a part of a vector literal.
 std::string lane_text(const Expression& part) {
   const bool is_truth = part.type == kir::Type{DType::boolean};
-  return is_truth ? "-(int)" + part.at(Precedence::unary) : part.text;
+  if (!is_truth) return part.text;
+  return part.text == "true" ? "-1" : part.text == "false" ? "0" : "-(int)" + part.at(Precedence::unary);
 }
 
 }  // namespace
@@ -89,13 +90,15 @@ Expression prefix(std::string_view sign, const Expression& operand) {
 
 Expression infix(const Expression& left, std::string_view sign, const Expression& right) {
   const Precedence own = precedence_of(sign);
-  // Few readers know how C ranks its bitwise operators, so their operands are always bracketed.
+  // Few readers know how C ranks its bitwise operators, so their operands are bracketed, but in a chain of one.
   const Precedence tighter = own == Precedence::bitwise || own == Precedence::product ? Precedence::unary
                              : own == Precedence::sum                                 ? Precedence::product
                                                                                       : Precedence::sum;
-  return {fmt::format("{} {} {}", left.at(own >= Precedence::sum ? own : tighter), sign, right.at(tighter)),
+  const bool is_chain = own >= Precedence::sum || ((sign == "|" || sign == "&") && left.sign == sign);
+  return {fmt::format("{} {} {}", left.at(is_chain ? own : tighter), sign, right.at(tighter)),
           {left.type.element, std::max(left.type.lanes, right.type.lanes)},
-          own};
+          own,
+          sign};
 }
 
 Expression compare(const Expression& left, std::string_view sign, const Expression& right) {

@@ -23,6 +23,7 @@ struct Expression {
   std::string text;
   kir::Type type;  ///< A scalar also stands for a vector whose lanes are all the same.
   Precedence precedence = Precedence::postfix;
+  std::string_view sign;  ///< Of its outermost operator, if that is infix.
 
   bool is_vector() const { return type.lanes > 1; }
   /// The text, in parentheses if it binds less tightly than `least`.

@@ -1,11 +1,17 @@
 #pragma once
 
+#include <cstddef>
+#include <functional>
 #include <map>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 namespace kiln::codegen {
+
+inline constexpr std::size_t kColumns = 120;
 
 std::string join(std::span<const std::string> parts, std::string_view separator = ", ");
 
@@ -15,16 +21,27 @@ class Writer {
   void line(std::string_view text);
   /// Whatever the text holds, it stays a comment.
   void comment(std::string_view text);
-  void blank_line() { text_ += '\n'; }
+  void blank_line() { lines_.emplace_back(); }
   /// Writes `head {` and indents.
   void open(std::string_view head);
   void otherwise();
   void close();
+  /// Replaces an identifier in all lines but comments, when the text is made.
+  void rename(std::string from, std::string to) { renamed_.emplace(std::move(from), std::move(to)); }
 
-  const std::string& text() const { return text_; }
+  std::string text() const;
 
  private:
-  std::string text_;
+  struct Line {
+    std::size_t indent = 0;
+    std::string text;
+    bool is_comment = false;
+  };
+
+  std::string with_new_names(std::string_view text) const;
+
+  std::vector<Line> lines_;
+  std::map<std::string, std::string, std::less<>> renamed_;
   std::size_t indent_ = 0;
 };
 

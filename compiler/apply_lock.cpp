@@ -89,16 +89,14 @@ bool keeps_request(const Spec& spec, const std::vector<Schedule>& schedules) {
   return true;
 }
 
-std::optional<Spec> scheduled(Spec spec, const LockEntry& entry, const Target& target) {
-  if (!keeps_request(spec, entry.schedules)) return std::nullopt;
-  spec.schedule = {};
-  spec.group_schedules = entry.schedules;
+bool suits(const LockEntry& entry, const Spec& spec, const Target& target) {
+  if (!keeps_request(spec, entry.schedules)) return false;
   try {
-    run_to_schedules(spec, target);
+    run_pipeline(scheduled(spec, entry.schedules), target, Stage::groups);
   } catch (const UserError&) {
-    return std::nullopt;  // They do not suit these sizes, or this version's templates.
+    return false;  // Its schedules are for other sizes, or for another version's templates.
   }
-  return spec;
+  return true;
 }
 
 }  // namespace
@@ -123,12 +121,12 @@ LockedSpec apply_lock(const Spec& spec, const Target& target, const std::string&
   std::size_t tried = 0;
   for (const auto& [away, entry] : nearest) {
     if (tried++ == kMostBorrowings) break;
-    std::optional<Spec> locked = scheduled(unlocked, entry, target);
-    if (!locked) continue;
-    if (away == 0) return {*locked, fmt::format("tuned, from {}", path)};
+    if (!suits(entry, unlocked, target)) continue;
+    const Spec locked = scheduled(unlocked, entry.schedules);
+    if (away == 0) return {locked, fmt::format("tuned, from {}", path)};
     std::vector<std::string> tensors;
     for (const auto& [name, type] : entry.tensors) tensors.push_back(name + "=" + type);
-    return {*locked,
+    return {locked,
             fmt::format("borrowed from the entry of {} for {} on {}", path, fmt::join(tensors, " "), entry.device)};
   }
   const bool free = spec.schedule == Schedule{} && spec.group_schedules.empty();

@@ -20,11 +20,9 @@ struct Compilation {
   Plan plan;
 };
 
-/// The whole compiler. It stops early once the stage `last` can be shown; the two first stages ignore the target.
+/// The whole compiler. It stops early once the stage `last` can be shown. The stage `tensor` ignores the target, and
+/// `groups` includes the choice of their schedules.
 Compilation run_pipeline(const Spec& spec, const Target& target, Stage last = Stage::launch);
-
-/// The same, up to the choice of schedules.
-Compilation run_to_schedules(const Spec& spec, const Target& target);
 
 /// The tensors that a caller passes.
 Interface interface_of(const ir::Program& program);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "ir/group.h"
@@ -26,6 +27,13 @@ inline Schedule overlay(const Schedule& base, Schedule top) {
   if (top.template_name.empty()) top.template_name = base.template_name;
   top.knobs.insert(base.knobs.begin(), base.knobs.end());
   return top;
+}
+
+/// The spec with these schedules, one for each group, in place of all that it fixes.
+inline Spec scheduled(Spec spec, std::vector<Schedule> schedules) {
+  spec.schedule = {};
+  spec.group_schedules = std::move(schedules);
+  return spec;
 }
 
 }  // namespace kiln::compiler

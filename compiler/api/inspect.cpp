@@ -137,11 +137,9 @@ std::vector<EmittedFile> emit_all(const Spec& spec, const TargetName& target) {
 }
 
 std::vector<std::vector<Schedule>> candidate_schedules(const Spec& spec, const Device& device) {
-  Compilation compilation = compiler::run_to_schedules(spec, device.driver().target());
+  Compilation compilation = run_pipeline(spec, device.driver().target(), Stage::groups);
   std::vector<std::vector<Schedule>> groups;
-  for (compiler::Choice& choice : compilation.schedules) {
-    groups.push_back(std::move(choice.candidates));
-  }
+  for (compiler::Choice& choice : compilation.schedules) groups.push_back(std::move(choice.candidates));
   return groups;
 }
 

@@ -53,7 +53,7 @@ double distance(const Kernel& kernel, const Interface& tensors) {
 
 /// How many groups take less work than they spell out, as scans and scatters do.
 std::size_t count_shortcuts(const Spec& spec, const Target& target) {
-  const Compilation compilation = run_to_schedules(spec, target);
+  const Compilation compilation = run_pipeline(spec, target, Stage::groups);
   std::size_t count = 0;
   for (std::size_t group = 0; const Choice& choice : compilation.schedules)
     count +=

@@ -8,9 +8,12 @@
 #include <utility>
 #include <vector>
 
+#include "compiler/schedules.h"
+
 namespace kiln::tuner {
 namespace {
 
+using compiler::scheduled;
 using Action = Request::Action;
 using Outcome = Trial::Outcome;
 

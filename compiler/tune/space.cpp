@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "compiler/pipeline.h"
+#include "compiler/schedules.h"
 #include "plan/serialize.h"
 #include "runtime/driver.h"
 #include "support/digest.h"
@@ -105,12 +106,6 @@ std::size_t differences(const Schedule& a, const Schedule& b) {
 
 }  // namespace
 
-Spec scheduled(Spec spec, Schedules schedules) {
-  spec.schedule = {};
-  spec.group_schedules = std::move(schedules);
-  return spec;
-}
-
 std::string fingerprint(const Spec& spec, const Device& device) {
   Plan plan = compiler::run_pipeline(spec, device.driver().target(), Stage::opencl).plan;
   std::istringstream lines(std::exchange(plan.source, ""));
@@ -160,7 +155,7 @@ void Space::extend_around(const Schedules& best) {
       const bool own = !spec_.group_schedules.empty() && spec_.group_schedules[group].knobs.contains(knob);
       if (own || spec_.schedule.knobs.contains(knob) || spec_.tune.space.contains(knob)) continue;
       for (const std::int64_t step : steps_from(value)) {
-        Spec varied = scheduled(spec_, best);
+        Spec varied = compiler::scheduled(spec_, best);
         varied.group_schedules[group].knobs[knob] = step;
         const Proposals proposals = propose(varied, {}, device_);
         if (!proposals.empty() && learn(group, proposals[group].front()))

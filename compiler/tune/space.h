@@ -12,9 +12,6 @@ namespace kiln::tuner {
 /// One complete schedule for each group.
 using Schedules = std::vector<Schedule>;
 
-/// The spec with nothing left to choose.
-Spec scheduled(Spec spec, Schedules schedules);
-
 /// A digest of the generated code and its launches. Schedules that differ only in knobs without effect share one.
 std::string fingerprint(const Spec& spec, const Device& device);
 

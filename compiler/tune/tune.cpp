@@ -87,7 +87,7 @@ std::vector<Tuning> tune(List<Spec> specs, const Device& device, const TuneOptio
     const std::size_t needed = interrupted && earlier ? 2 : 1;
     if (tuning.status != Tuning::Status::failed && tuning.trials.size() >= needed) {
       record(tuning, subject, options.lock);
-      const Spec winner = tuner::scheduled(spec, tuning.trials[tuning.best].schedules);
+      const Spec winner = compiler::scheduled(spec, tuning.trials[tuning.best].schedules);
       tuning.source = compiler::run_pipeline(winner, device.driver().target(), Stage::opencl).plan.source;
     }
     if (interrupted) break;

@@ -125,6 +125,23 @@ TEST_CASE("names and comments of the user's stay text") {
   for (const EmittedFile& file : emit_all(spec, kPtx)) CHECK(file.name.find_first_of("/\n*") == std::string::npos);
 }
 
+TEST_CASE("a tensor may have the name of a function that a GPU's driver supplies") {
+  const Spec spec = with_x("def f(x: T[N]) -> (exp2: T[N]) { exp2[i] = gelu(x[i]) + exp(x[i]) }", "f32[5]");
+  CHECK(emit(spec, {"opencl"}, Stage::opencl).find("restrict exp2_,") != std::string::npos);
+}
+
+TEST_CASE("the generated code opens with the program, unless that is long") {
+  const auto opening = [](int terms) {
+    std::string sum = "x[i]";
+    for (int term = 1; term < terms; ++term) sum += fmt::format(" + {} * x[i]", term + 1);
+    const std::string text =
+        emit(with_x(fmt::format("def f(x: T[N]) -> (y: T[N]) {{ y[i] = {} }}", sum), "f32[5]"), kPtx, Stage::opencl);
+    return text.substr(0, text.find("\n\n"));
+  };
+  CHECK(opening(1).ends_with("//   y[i < 5] = x[i]\n// }"));
+  CHECK(opening(100).ends_with("//   y: f32[5]"));
+}
+
 TEST_CASE("code grows no faster than the program, and not with a filter") {
   const auto chain = [](int length) {
     std::string body = "t0[i] = x[i]\n";

@@ -244,10 +244,10 @@ TEST_CASE("generated code reads like written code") {
 void test(__global const float* restrict x, __global float* restrict y) {
   const uint thread = get_local_id(0);
   const uint group = get_group_id(0);
-  const uint v1 = thread * 4u + group * 512u;
-  const float4 x_1 = *(__global const float4*)(x + v1 + 64);
+  const uint x_at = thread * 4u + group * 512u;
+  const float4 x_1 = *(__global const float4*)(x + x_at + 64);
   const float4 shifted = x_1 * 0.1f + 2.0f;
-  *(__global float4*)(y + v1) = (shifted - 1e-09f) * x_1;
+  *(__global float4*)(y + x_at) = (shifted - 1e-09f) * x_1;
 }
 )");
 }

@@ -15,7 +15,7 @@ constexpr std::array kAwkwardNames = {"kernel",   "float",   "half",    "global"
                                       "constant", "private", "barrier", "char",   "thread", "group", "lane",   "step",
                                       "select",   "void",    "return",  "for",    "size_t", "NAN",   "M_PI",   "item",
                                       "dot",      "fma",     "union",   "uint",   "vload4", "asm",   "struct", "static",
-                                      "inline",   "_",       "__x",     "v0"};
+                                      "inline",   "_",       "__x",     "v0",     "exp2"};
 
 template <class Items, class Text>
 std::string listed(const Items& items, const Text& text) {
