@@ -1,7 +1,7 @@
 """The code samples of README.md and docs/, page by page and in order, in a folder that looks like the checkout.
 
-A block whose first line is a comment with a file's name is saved under that name. Commands of the build, the tests
-and the benchmarks take minutes, so only the scripts that they name are checked.
+A block whose first line is a comment with a file's name is saved under that name, for the samples that use it. Every
+other sample runs, but for the commands in NOT_RUN. Of those, the scripts that they name must exist.
 """
 
 import doctest
@@ -10,6 +10,7 @@ import json
 import os
 import re
 import subprocess
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -21,19 +22,31 @@ from oracles import random
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 TUNING_SECONDS = 0.3
-UNTAGGED = {"def ": "kiln", "fn ": "kiln", "# ": "kiln", "$ ": "console"}
-RUNNABLE = re.compile(r"(export|kiln|build/kiln|c\+\+) |\./\w+$")
+UNTAGGED = {"def ": "kiln", "fn ": "kiln", "# ": "kiln"}
+# They install, build, test or benchmark, for minutes; or they need a GPU, or a driver that other tests try.
+NOT_RUN = re.compile(r"^(scripts/|sudo |cmake |ninja )|pip install|bench/\w+\.py|fuzz_|--device (cuda|emulated)")
 # What the samples take for granted.
+ARRAYS = dict(x=random(1, 2, 5, 5), w=random(2, 3, 4, 4), bias=random(3), image=random(9, 9, 3), result=random(9, 9, 3))
 SPEC = {
     "op": "deconv",
-    "params": {"stride": 2},
-    "tensors": {"x": {"dtype": "f32", "shape": [1, 2, 5, 5]}, "w": {"dtype": "f32", "shape": [2, 3, 4, 4]}},
+    "params": {"stride": 2, "pad": 1},
+    "tensors": {name: {"dtype": "f32", "shape": ARRAYS[name].shape} for name in ("x", "w", "bias")},
+    "tune": {"budget_seconds": TUNING_SECONDS},
 }
-ARRAYS = dict(x=random(1, 2, 5, 5), w=random(2, 3, 4, 4), bias=random(3), image=random(9, 9, 3), result=random(9, 9, 3))
-CPP_FRAGMENT = """#include <kiln/kiln.hpp>
-void sample(kiln::TensorView x, kiln::TensorView w, kiln::TensorView bias, kiln::TensorView y,
-            kiln::MemoryView workspace) {{
-{}}}"""
+# Gives a fragment the tensors and the workspace of a spec.
+CPP_PROGRAM = """#include <kiln/kiln.hpp>
+int main() {{
+  const kiln::Kernel given = kiln::compile(kiln::Spec::load("{spec}"), kiln::Device::best());
+  std::vector<kiln::Buffer> buffers;
+  std::map<std::string, kiln::TensorView> views;
+  for (const auto& tensors : {{given.inputs(), given.outputs()}}) {{
+    for (const auto& [name, type, same_as] : tensors)
+      views[name] = buffers.emplace_back(given.device(), type.storage_bytes()).view(type);
+  }}
+  const kiln::TensorView x = views["x"], w = views["w"], bias = views["bias"], y = views["y"];
+  const kiln::Buffer workspace(given.device(), given.workspace_bytes());
+  {fragment}
+}}"""
 
 
 def samples(page):
@@ -50,14 +63,15 @@ class Reader:
         for name in ("examples", "include"):
             (folder / name).symlink_to(ROOT / name)
         (folder / "blur.kiln").symlink_to(ROOT / "examples/blur.kiln")
-        for name in ("x", "w"):
+        for name in ("x", "w", "bias"):
             np.save(folder / name, ARRAYS[name])
-        for name in ("up.json", "mvn.json"):
+        for name in ("up.json", "mvn.json", "layers.json"):
             (folder / name).write_text(json.dumps(SPEC))
 
-        (folder / "build").mkdir()
-        for library in ROOT.glob("build/libkiln.so*"):
-            (folder / "build" / library.name).symlink_to(library)
+        (folder / "build/demo").mkdir(parents=True)
+        (folder / "build/demo/result.png").symlink_to(ROOT / "docs/h100.png")
+        for built in [*ROOT.glob("build/libkiln.so*"), ROOT / "build/kiln-worker", ROOT / "build/random_programs"]:
+            (folder / "build" / built.name).symlink_to(built)
         impatient = folder / "build/kiln"
         impatient.write_text(f"""#!/bin/sh
             case "$*" in tune*--budget*) ;; tune*) set -- "$@" --budget {TUNING_SECONDS} ;; esac
@@ -65,30 +79,29 @@ class Reader:
         """)
         impatient.chmod(0o755)
 
-    def run(self, script):
+    def run(self, script, status=0):
         environment = os.environ | {"PATH": f"{self.folder}/build:{os.environ['PATH']}"}
         result = subprocess.run(["bash", "-ec", script], env=environment, capture_output=True, text=True, timeout=300)
-        assert result.returncode == 0, script + result.stdout + result.stderr
-        return result.stdout
+        assert result.returncode == status, script + result.stdout + result.stderr
+        return result.stderr if status else result.stdout
 
     def text(self, text):
-        self.sh(text, runs=False)
+        assert "─▶" in text, "a block that is no diagram must say what it is in"
 
-    def sh(self, text, runs=True):
+    def sh(self, text):
         for script in re.findall(r"(?<![\w/])(?:scripts|bench|tests)/[\w/.-]+", text):
             assert (ROOT / script).exists()
         commands = text.replace("\\\n", "").splitlines()
-        self.run("\n".join(command for command in commands if runs and RUNNABLE.match(command)))
+        self.run("\n".join(command for command in commands if not NOT_RUN.search(command)))
 
     def console(self, text):
         for command, expected in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", text, re.MULTILINE):
-            printed = self.run(command)
+            printed = re.sub(r" +$", "", self.run(command, 2 if ": error: " in expected else 0), flags=re.MULTILINE)
             assert doctest.OutputChecker().check_output(expected, printed, doctest.ELLIPSIS), printed
 
     def kiln(self, text):
         """Every def is compiled with 4 for each size, and every fn as an activation."""
         Path("sample.kiln").write_text(text)
-        self.names["source"] = text
         for name, inputs in re.findall(r"^def (\w+)\(([^;)]*)", text, re.MULTILINE):
             tensors = {
                 tensor: {"dtype": "f32", "shape": [int(size) if size.isdigit() else 4 for size in shape.split(", ")]}
@@ -105,18 +118,18 @@ class Reader:
         self.run("kiln emit sample.json --stage tensor")
 
     def python(self, text):
-        code = compile(text, "<sample>", "exec")
-        if "tcp://" not in text:  # That one needs a cluster.
-            exec(code, self.names)
+        with ExitStack() as stack:
+            if "Client(scheduler)" in text:
+                from distributed import LocalCluster
+
+                cluster = LocalCluster(n_workers=1, processes=False, dashboard_address=None)
+                self.names["scheduler"] = stack.enter_context(cluster)
+            exec(text, self.names)
 
     def cpp(self, text):
-        if "int main(" not in text:  # A whole program is built by a later sample.
-            Path("sample.cpp").write_text(CPP_FRAGMENT.format(re.sub(r"#include.*", "", text)))
-            self.run("c++ -std=c++20 -fsyntax-only -Iinclude sample.cpp")
-
-    def c(self, text):
-        Path("sample.c").write_text(text)
-        self.run("cc -std=c99 -fsyntax-only -Iinclude sample.c")
+        (spec,) = re.findall(r'Spec::load\("(.*?)"\)', text) or ["up.json"]
+        Path("sample.cpp").write_text(CPP_PROGRAM.format(spec=spec, fragment=re.sub(r"#include.*", "", text)))
+        self.run("c++ -std=c++20 sample.cpp -Iinclude -Lbuild -lkiln -Wl,-rpath,build -o sample && ./sample")
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(samples(page))], ids=lambda page: page.name)
@@ -128,7 +141,13 @@ def test_the_samples_work(page, tmp_path, monkeypatch):
     for language, text in samples(page):
         if named := re.match(r"(?:#|//) (\w+\.\w+)\n", text):
             Path(named[1]).write_text(text)
-        getattr(reader, language)(text)
+            assert page.read_text().count(named[1]) > 1, f"no sample uses {named[1]}"
+        else:
+            getattr(reader, language)(text)
+
+
+def test_the_readme_shows_the_program_whose_kernel_it_shows():
+    assert (ROOT / "examples/softmax.kiln").read_text() in (ROOT / "README.md").read_text()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
