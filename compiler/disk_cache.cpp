@@ -6,13 +6,14 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <charconv>
+#include <utility>
 #include <vector>
 
 #include "plan/serialize.h"
 #include "support/digest.h"
 #include "support/error.h"
 #include "support/files.h"
+#include "support/names.h"
 
 namespace kiln::compiler {
 namespace {
@@ -82,13 +83,10 @@ DiskCache::DiskCache(fs::path directory, std::int64_t limit_bytes)
       problem_(limit_bytes > 0 ? prepare(directory_) : "its limit is 0") {}
 
 DiskCache DiskCache::from_environment() {
-  std::uint32_t megabytes = 1024;
   const std::string text = environment("KILN_CACHE_MEGABYTES");
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), megabytes);
-  if (!text.empty() && (error != std::errc() || end != text.data() + text.size())) {
-    refuse("KILN_CACHE_MEGABYTES must be a whole number, not '{}'", text);
-  }
-  return {default_directory(), std::int64_t{megabytes} << 20};
+  const std::int64_t megabytes = text.empty() ? 1024 : parse_integer(text).value_or(-1);
+  if (!std::in_range<std::uint32_t>(megabytes)) refuse("KILN_CACHE_MEGABYTES must be a whole number, not '{}'", text);
+  return {default_directory(), megabytes << 20};
 }
 
 fs::path DiskCache::path_of(const std::string& key) const { return directory_ / (key + std::string(kExtension)); }

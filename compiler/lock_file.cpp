@@ -107,14 +107,7 @@ std::vector<LockEntry> parse_lock(std::string_view text) {
   return entries;
 }
 
-std::vector<LockEntry> read_lock(const std::string& path) {
-  const std::string text = read_file(path, kMaxLockBytes);
-  try {
-    return parse_lock(text);
-  } catch (const UserError& error) {
-    refuse("{}: {}", path, error.what());
-  }
-}
+std::vector<LockEntry> read_lock(const std::string& path) { return parse_file(path, kMaxLockBytes, parse_lock); }
 
 void extend_lock(const std::string& path, const std::vector<LockEntry>& entries) {
   const Exclusive exclusive(path);

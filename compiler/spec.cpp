@@ -1,22 +1,9 @@
 #include "kiln/spec.hpp"
 
-#include <algorithm>
-#include <charconv>
-
 #include "support/error.h"
+#include "support/names.h"
 
 namespace kiln {
-namespace {
-
-std::optional<std::int64_t> parse_integer(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
-  text = text.substr(0, text.find_last_not_of(' ') + 1);
-  std::int64_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  return error == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
-}
-
-}  // namespace
 
 Param::Param(double value) : source_(fmt::format("{}", value)) {
   if (source_.find_first_of(".en") == std::string::npos) source_ += ".0";

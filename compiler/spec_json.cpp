@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "compiler/json.h"
+#include "compiler/language/limits.h"
 #include "compiler/schedules.h"
 #include "kiln/spec.hpp"
 #include "support/error.h"
@@ -16,10 +17,10 @@ namespace {
 
 using compiler::Json;
 using compiler::JsonField;
+using language::kMaxSourceBytes;
 
 constexpr int kSpecVersion = 1;
 constexpr std::size_t kMaxSpecBytes = std::size_t{4} << 20;
-constexpr std::size_t kMaxSourceBytes = std::size_t{1} << 20;
 constexpr std::array<std::string_view, 2> kPrecisionNames = {"exact", "tf32"};
 
 /// How to read one key of an object into a `Value`, and to write it back. Null is not written.
@@ -210,8 +211,7 @@ std::vector<Spec> Spec::load_list(const std::string& path) {
   if (strcasecmp(std::filesystem::path(path).extension().c_str(), ".kiln") == 0) {
     return {Spec{.source = read_file(path, kMaxSourceBytes), .file_name = path}};
   }
-  const std::string text = read_file(path, kMaxSpecBytes);
-  try {
+  return parse_file(path, kMaxSpecBytes, [&](std::string_view text) {
     const Json json = compiler::parse_json(text);
     const JsonField root(json, "spec");
     std::vector<Spec> specs;
@@ -220,9 +220,7 @@ std::vector<Spec> Spec::load_list(const std::string& path) {
     }
     if (specs.empty()) refuse("the list of specs is empty");
     return specs;
-  } catch (const UserError& error) {
-    refuse("{}: {}", path, error.what());
-  }
+  });
 }
 
 std::string Spec::json() const {

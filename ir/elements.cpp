@@ -9,11 +9,8 @@ namespace {
 
 using std::int64_t;
 
-static_assert(std::endian::native == std::endian::little, "an element is copied as the low bytes of a word");
-
 constexpr unsigned kHalfSign = 0x8000;
 constexpr unsigned kHalfInfinity = 0x7c00;
-constexpr unsigned kHalfNan = 0x7e00;
 /// An `f16`'s exponent and fraction, moved into an `f32`'s, give this much of its value, subnormal or not.
 constexpr float kHalfScale = 0x1p-112F;
 
@@ -22,20 +19,6 @@ float from_half(unsigned bits) {
   const float special = magnitude == kHalfInfinity ? INFINITY : NAN;
   const float value = magnitude < kHalfInfinity ? std::bit_cast<float>(magnitude << 13U) / kHalfScale : special;
   return (bits & kHalfSign) != 0 ? -value : value;
-}
-
-/// `value` is exactly an `f16`.
-unsigned to_half(float value) {
-  if (std::isnan(value)) return kHalfNan;
-  const unsigned sign = std::signbit(value) ? kHalfSign : 0;
-  return sign | (std::isinf(value) ? kHalfInfinity : std::bit_cast<unsigned>(std::abs(value) * kHalfScale) >> 13U);
-}
-
-std::uint64_t encode(DType type, const Scalar& value) {
-  if (!is_real(type)) return std::get<int64_t>(value);
-  if (type == DType::f64) return std::bit_cast<std::uint64_t>(std::get<double>(value));
-  const auto single = static_cast<float>(std::get<double>(value));
-  return type == DType::f16 ? to_half(single) : std::bit_cast<unsigned>(single) >> (type == DType::bf16 ? 16U : 0U);
 }
 
 template <class Stored>
@@ -62,12 +45,6 @@ Scalar load_element(DType type, const void* data, int64_t position) {
     case DType::boolean: return int64_t{load<std::uint8_t>(data, position) != 0};
     default: return load<int64_t>(data, position);
   }  // clang-format on
-}
-
-void store_element(DType type, void* data, int64_t position, Scalar value) {
-  const DType given = std::holds_alternative<double>(value) ? DType::f64 : DType::i64;
-  const std::uint64_t bits = encode(type, compute(Operator::cast, type, given, {&value, 1}));
-  std::memcpy(static_cast<char*>(data) + position * size_of(type), &bits, size_of(type));
 }
 
 std::vector<int64_t> subscripts_of(const TensorType& type, int64_t number) {

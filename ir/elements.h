@@ -10,8 +10,6 @@ namespace kiln::ir {
 
 /// `position` counts elements in memory, and may be negative.
 Scalar load_element(DType type, const void* data, std::int64_t position);
-/// `value` is cast to `type`.
-void store_element(DType type, void* data, std::int64_t position, Scalar value);
 
 /// The subscripts of the element that is `number`th in row-major order.
 std::vector<std::int64_t> subscripts_of(const TensorType& type, std::int64_t number);

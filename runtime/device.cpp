@@ -1,7 +1,6 @@
 #include "kiln/device.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <cstdlib>
 #include <map>
 #include <mutex>
@@ -10,6 +9,7 @@
 #include "runtime/views.h"
 #include "support/error.h"
 #include "support/files.h"
+#include "support/names.h"
 
 namespace kiln {
 namespace {
@@ -84,16 +84,14 @@ std::vector<DeviceInfo> Device::list() {
 Device Device::open(std::string_view id) {
   const std::size_t colon = id.find(':');
   const auto* const family = std::ranges::find(kFamilies, id.substr(0, colon), &Family::name);
-  const std::string_view number = colon == std::string_view::npos ? "0" : id.substr(colon + 1);
-  unsigned index = 0;
-  const auto [end, error] = std::from_chars(number.data(), number.data() + number.size(), index);
-  if (family == std::end(kFamilies) || error != std::errc() || end != number.data() + number.size()) {
+  std::int64_t index = colon == std::string_view::npos ? 0 : parse_integer(id.substr(colon + 1)).value_or(-1);
+  if (family == std::end(kFamilies) || index < 0) {
     refuse("'{}' is not a device; write cuda[:N], opencl[:N] or cpu", id);
   }
   const auto& [devices, problem] = family->inventory();
   if (devices.empty()) refuse("there is no device {}: {}", id, problem);
   if (colon == std::string_view::npos) index = std::ranges::max(devices, {}, &DeviceInfo::is_gpu).index;
-  if (index >= devices.size()) refuse("there is no device {}; the last of its kind is {}", id, devices.back().id);
+  if (index >= std::ssize(devices)) refuse("there is no device {}; the last of its kind is {}", id, devices.back().id);
   return OpenDevices::instance().open(*family, static_cast<int>(index));
 }
 

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <array>
-#include <charconv>
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
@@ -18,6 +17,7 @@
 #include "support/arithmetic.h"
 #include "support/error.h"
 #include "support/files.h"
+#include "support/names.h"
 
 namespace kiln::runtime {
 namespace {
@@ -30,11 +30,9 @@ constexpr std::chrono::microseconds kSmallTime{20};
 std::optional<int> thread_limit() {
   const std::string text = environment("KILN_THREADS");
   if (text.empty()) return std::nullopt;
-  int threads = 0;
-  const char* const end = text.data() + text.size();
-  if (std::from_chars(text.data(), end, threads).ptr != end || threads < 1)
-    refuse("KILN_THREADS must be a positive whole number, not '{}'", text);
-  return std::min(threads, tbb::info::default_concurrency());
+  const std::int64_t threads = parse_integer(text).value_or(0);
+  if (threads < 1) refuse("KILN_THREADS must be a positive whole number, not '{}'", text);
+  return std::min<std::int64_t>(threads, tbb::info::default_concurrency());
 }
 
 class HostExecutable final : public Executable {

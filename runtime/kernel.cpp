@@ -26,12 +26,8 @@ BackendNames names_of(Backend backend) {
 }
 
 std::shared_ptr<const Plan> read_plan(const std::string& path) {
-  const std::string bundle = read_file(path, kMaxBundleBytes);
-  try {
-    return std::make_shared<Plan>(deserialize(bundle));
-  } catch (const UserError& error) {
-    refuse("{}: {}", path, error.what());
-  }
+  return std::make_shared<Plan>(
+      parse_file(path, kMaxBundleBytes, [](std::string_view bundle) { return deserialize(bundle); }));
 }
 
 bool runs_on(const Target& wanted, const Target& device) {

@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "support/error.h"
+
 namespace kiln {
 
 /// Owns a file descriptor, which may be -1.
@@ -25,6 +27,17 @@ class OpenFile {
 
 /// The contents of a file. Refuses one that cannot be read, or that is longer than `limit` bytes.
 std::string read_file(const std::filesystem::path& path, std::size_t limit);
+
+/// What `parse` makes of those contents. If it refuses them, the message names the file.
+template <class Parse>
+auto parse_file(const std::filesystem::path& path, std::size_t limit, const Parse& parse) {
+  const std::string contents = read_file(path, limit);
+  try {
+    return parse(contents);
+  } catch (const UserError& error) {
+    refuse("{}: {}", path.string(), error.what());
+  }
+}
 
 /// Replaces a file all at once: other processes see the old one or the new one, and a failure changes nothing. If this
 /// process is killed meanwhile, what remains is a file named `path`, a dot and a suffix.

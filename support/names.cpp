@@ -1,6 +1,7 @@
 #include "support/names.h"
 
 #include <algorithm>
+#include <charconv>
 #include <numeric>
 #include <vector>
 
@@ -33,6 +34,14 @@ std::string lowercase(std::string_view name) {
   std::string result(name);
   std::ranges::transform(result, result.begin(), lower);
   return result;
+}
+
+std::optional<std::int64_t> parse_integer(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
+  text = text.substr(0, text.find_last_not_of(' ') + 1);
+  std::int64_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return error == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
 }
 
 std::string suggestion(std::string_view name, std::span<const std::string> known) {

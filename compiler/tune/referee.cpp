@@ -10,6 +10,7 @@
 #include "compiler/pipeline.h"
 #include "compiler/tune/accuracy.h"
 #include "compiler/tune/process.h"
+#include "ir/elements.h"
 #include "ir/interpreter.h"
 
 namespace kiln::tuner {
@@ -64,10 +65,7 @@ std::vector<int64_t> sample_numbers(int64_t elements) {
 }
 
 double value_at(const Stream& stream, const Buffer& buffer, const TensorType& type, int64_t number) {
-  int64_t position = 0;
-  for (std::size_t d = type.shape.size(); d-- > 0; number /= type.shape[d]) {
-    position += number % type.shape[d] * type.strides[d];
-  }
+  const int64_t position = ir::position_of(type, number);
   std::uint64_t bits = 0;
   stream.read(&bits, buffer.at(type.origin_bytes() + position * size_of(type.dtype)), size_of(type.dtype));
   double value = 0;

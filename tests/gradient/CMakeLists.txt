@@ -1,1 +1,1 @@
-kiln_test(gradient kiln_language kiln_passes)
+kiln_test(gradient kiln_language kiln_passes kiln_runtime)

@@ -1,1 +1,1 @@
-kiln_test(language kiln_language)
+kiln_test(language kiln_language kiln_runtime)

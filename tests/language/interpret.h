@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "compiler/language/bind.h"
-#include "ir/elements.h"
 #include "ir/interpreter.h"
+#include "kiln/host_tensor.hpp"
 
 /// Runs kiln source through the reference interpreter.
 namespace kiln::language::testing {
@@ -47,11 +47,11 @@ inline std::map<std::string, Values> interpret(const ir::Program& program, const
   std::vector<const void*> addresses;
   for (const ir::Tensor& tensor : program.tensors) {
     if (tensor.role != ir::Role::input) continue;
-    const Values& values = inputs.at(tensor.name).values;
-    char* data = memory.emplace_back(tensor.type.elements() * size_of(tensor.type.dtype)).data();
-    for (int64_t i = 0; i < tensor.type.elements(); ++i) {
-      ir::store_element(tensor.type.dtype, data, i, values.empty() ? static_cast<double>(i) : values.at(i));
-    }
+    const int64_t count = tensor.type.elements();
+    Values values = inputs.at(tensor.name).values;
+    for (int64_t i = std::ssize(values); i < count; ++i) values.push_back(static_cast<double>(i));
+    char* data = memory.emplace_back(count * size_of(tensor.type.dtype)).data();
+    copy_elements({data, tensor.type.dtype, {count}}, {values.data(), DType::f64, {count}});
     addresses.push_back(data);
   }
   ir::Interpreter interpreter(program, addresses);

@@ -1,2 +1,2 @@
 find_package(rapidcheck REQUIRED)
-kiln_test(passes kiln_passes kiln_language rapidcheck)
+kiln_test(passes kiln_passes kiln_language kiln_runtime rapidcheck)
