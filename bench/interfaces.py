@@ -50,7 +50,7 @@ def through_python(case: Case, spec: Spec, device: str) -> float:
     if not device.startswith(("cpu", "cuda")):
         return 1e6 * kernel.time()  # No array library has OpenCL's memory, so a call would time copies.
     op = kiln.Operation({key: spec[key] for key in ("op", "source", "grad") if key in spec})
-    keywords = spec.get("params", {}) | {"precision": spec["precision"]}
+    keywords = spec.get("params", {}) | ({"precision": "tf32"} if spec["precision"] == "tf32" else {})
     problem, on_gpu = problem_of(case, device), device != "cpu"
     calls: list[Callable[[], object]] = []
     size = 0

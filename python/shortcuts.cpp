@@ -20,21 +20,42 @@ namespace kiln::python {
 namespace {
 
 /// The arrays that `out` names, or new ones if it is None.
-template <class Library>
-nb::tuple outputs_of(Library& library, const Op& op, nb::handle like, Tensors inputs, nb::handle out) {
+template <class Library, class Program>
+nb::tuple outputs_of(Library& library, const Program& program, nb::handle like, Tensors inputs, nb::handle out) {
   if (nb::isinstance<nb::tuple>(out)) return nb::borrow<nb::tuple>(out);
   if (!out.is_none()) return nb::make_tuple(out);
   nb::list made;
-  for (const TensorInfo& output : op.infer_outputs(inputs)) made.append(library.empty(like, output.type));
+  for (const TensorInfo& output : program.infer_outputs(inputs)) made.append(library.empty(like, output.type));
   return nb::tuple(made);
 }
 
-/// The result, or None if the call needs more than this: there is an array that `library` gives no view of.
 template <class Library>
-nb::object call(Library& library, const Op& op, const nb::tuple& inputs, nb::handle out) {
+void launch(Library& /*library*/, const Op& op, nb::handle /*like*/, const Stream& stream, Tensors inputs,
+            Tensors outputs) {
+  const nb::gil_scoped_release released;
+  op(stream, inputs, outputs);
+}
+
+template <class Library>
+void launch(Library& library, const Kernel& kernel, nb::handle like, const Stream& stream, Tensors inputs,
+            Tensors outputs) {
+  const std::int64_t bytes = kernel.workspace_bytes(inputs, outputs);
+  const nb::object array = bytes > 0 ? library.empty(like, TensorType::dense(DType::u8, {bytes})) : nb::none();
+  const MemoryView workspace = bytes > 0 ? library.view_of(array).value().origin() : MemoryView();
+  const nb::gil_scoped_release released;
+  kernel.launch(stream, inputs, outputs, workspace);
+}
+
+bool runs_on(const Op& /*op*/, const Device& /*device*/) { return true; }
+bool runs_on(const Kernel& kernel, const Device& device) { return kernel.device() == device; }
+
+/// Calls an `Op` or a `Kernel`, and gives the result. It is None if the call needs more than this: there is an array
+/// that `library` gives no view of, or that must first be copied to the device.
+template <class Library, class Program>
+nb::object call(Library& library, const Program& program, const nb::tuple& inputs, nb::handle out) {
   if (inputs.empty() || inputs[0].is_none()) return nb::none();
   std::vector<TensorView> views;
-  views.reserve(inputs.size() + op.signature().outputs.size());
+  views.reserve(inputs.size() + 1);
   const auto add_view = [&](nb::handle array) {
     const std::optional<TensorView> view = library.view_of(array);
     if (view) views.push_back(*view);
@@ -47,16 +68,14 @@ nb::object call(Library& library, const Op& op, const nb::tuple& inputs, nb::han
       return nb::none();
     }
   }
-  const nb::tuple outputs = outputs_of(library, op, inputs[0], views, out);
+  const Stream stream = library.stream_of(views.front());
+  if (!runs_on(program, stream.device())) return nb::none();
+  const nb::tuple outputs = outputs_of(library, program, inputs[0], views, out);
   if (outputs.empty()) return nb::none();
   for (const nb::handle output : outputs) {
     if (!add_view(output) || !(out.is_none() || library.overwrite(output))) return nb::none();
   }
-  const Stream stream = library.stream_of(views.front());
-  {
-    const nb::gil_scoped_release released;
-    op(stream, Tensors(views).first(inputs.size()), Tensors(views).last(outputs.size()));
-  }
+  launch(library, program, inputs[0], stream, Tensors(views).first(inputs.size()), Tensors(views).last(outputs.size()));
   return outputs.size() == 1 ? nb::object(outputs[0]) : nb::object(outputs);
 }
 
@@ -202,7 +221,8 @@ template <class Library>
 void bind_shortcut(nb::module_& module, const char* name) {
   nb::class_<Library>(module, name)
       .def(nb::init<nb::handle, nb::dict>())
-      .def("call", &call<Library>, nb::arg(), nb::arg(), nb::arg().none());
+      .def("call", &call<Library, Op>, nb::arg(), nb::arg(), nb::arg().none())
+      .def("call", &call<Library, Kernel>, nb::arg(), nb::arg(), nb::arg().none());
 }
 
 }  // namespace

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from kiln._core import Device, NumPyCall, Op, TensorInfo, UserError
+from kiln._core import Device, Kernel, NumPyCall, Op, TensorInfo, UserError
 
 Array = Any
 
@@ -57,7 +57,7 @@ class Library:
     def overwrite(self, array: Array) -> None:
         """Called before kiln writes to an array of the caller's."""
 
-    def shortcut(self, op: Op, inputs: tuple[Array | None, ...], out: Array | None, /) -> Array | None:
+    def shortcut(self, program: Op | Kernel, inputs: tuple[Array | None, ...], out: Array | None, /) -> Array | None:
         """Makes a whole call and gives its result, if the library has a quicker way for it."""
         return None
 

@@ -88,6 +88,8 @@ class Kernel:
 
         Arrays on the host may have any layout if the kernel is for another device: they are copied there and back.
         """
+        if inputs and (result := LIBRARIES[type(inputs[0])].shortcut(self._native, inputs, out)) is not None:
+            return result
         return result_of(self.run(inputs, given_outputs(out)))
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Sequence[Array]:
