@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include "templates/arranger.h"
 #include "templates/candidates.h"
@@ -55,6 +56,15 @@ std::optional<Arrangement> arrange_cells(const Anchor& anchor, Cells cells, cons
   return arrangement;
 }
 
+/// Where memory sets the pace, the small tensors cost little, and an output that cannot be streamed is read as well.
+double accesses_beside_memory(const Anchor& anchor, const Cell& cell, const Arrangement& arrangement) {
+  constexpr double kInCache = 0.25;
+  constexpr double kUnstreamed = 1.5;
+  const std::vector<double> each = cell.cells.accesses_by_touch();
+  const double large = std::accumulate(each.begin(), each.begin() + std::ssize(anchor.survey.large_touches()), 0.0);
+  return (large + kInCache * (cell.accesses - large)) * (arrangement.streamed ? 1 : kUnstreamed);
+}
+
 double map_cost(const Target& target, const Anchor& anchor, const Cell& cell, const Arrangement& arrangement) {
   constexpr double kCostlyInstructions = 12;
   constexpr double kSecondCacheBytes = 256 << 10;
@@ -65,7 +75,11 @@ double map_cost(const Target& target, const Anchor& anchor, const Cell& cell, co
   const int lanes = is_costly ? kWidestVector : natural;
   const double cost = padding(kept.axes) * distance(kept.lanes(), lanes, 0.1);
   const double length = distance(kept.items() * kept.lanes(), (is_costly ? 4 : 8) * natural, 0.05);
-  if (!crossing_axis(anchor.survey, kept.axes)) return cost * (0.1 + cell.accesses) * length;
+  if (!crossing_axis(anchor.survey, kept.axes)) {
+    const bool waits_for_memory = cell.cells.outgrows_caches();
+    return cost * (0.1 + (waits_for_memory ? accesses_beside_memory(anchor, cell, arrangement) : cell.accesses)) *
+           length;
+  }
   const auto run = static_cast<double>(kept.axes.back().neighbours * kept.axes.back().cell_size());
   if (arrangement.staged) {
     const auto accesses = static_cast<double>(anchor.survey.large_touches().size()) / std::min(kept.lanes(), lanes);
