@@ -22,23 +22,33 @@ bool matches_map(const Problem& problem) {
   return !anchor || anchor->spread_stores.empty();
 }
 
-/// There must be outputs enough for the device, and the reduction must be short, or read memory across its length, or
-/// read data that neighbouring outputs need too.
+/// Whether a large input lies along a reduced axis that is long enough for a team to read it side by side.
+bool lies_along_terms(const Anchor& anchor) {
+  constexpr int64_t kShortestRun = 16;
+  constexpr double kWidestStep = 4;
+  return std::ranges::any_of(anchor.survey.large_touches(), [&](const Touch& touch) {
+    return std::ranges::any_of(anchor.reduced, [&](const ir::Variable& variable) {
+      return variable.extent() >= kShortestRun && touch.position.uses(variable) &&
+             touch.stride(variable) <= kWidestStep;
+    });
+  });
+}
+
+/// The reduction must be short, or else read data that neighbouring outputs need too, with outputs enough for the
+/// device. On a GPU that is a whole patch for each thread, wherever a team could share a long reduction instead.
 bool matches_window(const Problem& problem) {
   const std::optional<Anchor> anchor = find_anchor(problem);
   if (!anchor || !anchor->spread_stores.empty()) return false;
-  const auto points = [](const std::vector<ir::Variable>& variables) {
-    double product = 1;
-    for (const ir::Variable& variable : variables) product *= static_cast<double>(variable.extent());
-    return product;
-  };
-  const double outputs = points(anchor->kept);
-  const double terms = points(anchor->reduced);
+  const double outputs = ir::points_of(anchor->kept);
+  const double terms = ir::points_of(anchor->reduced);
   if (terms <= 16) return true;
   const Touch& largest = anchor->survey.touches().front();
-  const bool reused = largest.bytes / size_of(largest.type->dtype) * 2 <= outputs * terms;
-  const double enough = problem.target.is_simt() ? 256.0 * problem.target.processors : 16384;
-  return reused && outputs >= std::min(enough, terms);
+  const double reuse = outputs * terms / (largest.bytes / size_of(largest.type->dtype));
+  if (reuse < 2) return false;
+  if (!problem.target.is_simt()) return outputs >= std::min(16384.0, terms);
+  const double threads = 256.0 * problem.target.processors;
+  const bool suits_teams = terms >= 256 && (reuse < 16 || lies_along_terms(*anchor));
+  return outputs >= (suits_teams ? 16 * threads : std::min(threads, terms));
 }
 
 template <bool kSpreads>

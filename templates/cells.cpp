@@ -221,17 +221,26 @@ double Cells::accesses() const {
   return std::accumulate(each.begin(), each.end(), 0.0);
 }
 
+ir::Substitution Cells::middle_cell() const {
+  ir::Substitution cell;
+  for (const auto* axes : {&kept_, &reduced_}) {
+    for (const AxisTiling& tiled : *axes) {
+      for (const Variable& merged : tiled.axis.variables) cell.emplace_back(merged, 0);
+      cell.back().second = Index(Variable("cell", tiled.cell_size())) + tiled.cells() / 2 * tiled.cell_size();
+    }
+  }
+  return cell;
+}
+
+double Cells::distinct_share(const Touch& touch) const { return accesses(touch, middle_cell(), 1, false) / points(); }
+
 std::vector<double> Cells::accesses_by_touch() const {
-  ir::Substitution cell;    // The points of one cell.
+  const ir::Substitution cell = middle_cell();
   ir::Substitution corner;  // The first point of any cell.
   const Index shift = target_.is_simt() ? skew().value_or(Skew{}).amount() : 0;
   for (const auto* axes : {&kept_, &reduced_}) {
     for (const AxisTiling& tiled : *axes) {
-      for (const Variable& merged : tiled.axis.variables) {
-        cell.emplace_back(merged, 0);
-        corner.emplace_back(merged, 0);
-      }
-      cell.back().second = Variable("cell", tiled.cell_size());
+      for (const Variable& merged : tiled.axis.variables) corner.emplace_back(merged, 0);
       if (tiled.cells() > 1) corner.back().second = Index(tiled.axis.variable()) * tiled.cell_size();
       if (tiled.axis.variable() == along_lanes_) corner.back().second = corner.back().second - shift;
     }
@@ -241,7 +250,10 @@ std::vector<double> Cells::accesses_by_touch() const {
     // What no reduced axis moves is touched once for all the cells of a row.
     const auto moves = [&](const AxisTiling& tiled) { return touch.position.uses(tiled.axis.variable()); };
     const double cells = std::ranges::any_of(reduced_, moves) ? 1 : static_cast<double>(Tiling{reduced_}.cells());
-    each.push_back(accesses(touch, cell, widest(touch, corner)) / cells / points());
+    const int64_t vector = widest(touch, corner);
+    double count = accesses(touch, cell, vector, false);
+    if (touch.family > 1) count = std::min(count, accesses(touch, cell, vector, true) / touch.family);
+    each.push_back(count / cells / points());
   }
   return each;
 }
@@ -255,13 +267,14 @@ int64_t Cells::widest(const Touch& touch, const ir::Substitution& corner) const 
   return width;
 }
 
-double Cells::accesses(const Touch& touch, const ir::Substitution& cell, int64_t vector) {
+double Cells::accesses(const Touch& touch, const ir::Substitution& cell, int64_t vector, bool with_family) {
   std::vector<std::pair<int64_t, int64_t>> spans;  // The stride of each dimension, and how much of it the cell covers.
   for (std::size_t d = 0; d < touch.subscripts.size(); ++d) {
     const Index subscript = typical(touch.subscripts[d]).substitute(cell);
-    int64_t combinations = 1;
+    const int64_t spread = with_family ? touch.spread[d] : 0;
+    int64_t combinations = std::min<int64_t>(spread + 1, touch.family);
     for (const Variable& variable : subscript.variables()) combinations *= variable.extent();
-    const int64_t width = subscript.range().high - subscript.range().low + 1;
+    const int64_t width = subscript.range().high - subscript.range().low + 1 + spread;
     const int64_t stride = std::abs(touch.type->strides[d]);
     if (width > 1 && stride > 0)
       spans.emplace_back(stride, stride == 1 && width <= 2 * combinations ? width : std::min(width, combinations));

@@ -30,6 +30,8 @@ class Cells {
   /// Loads and stores for each point, by an estimate that counts a vector as one.
   double accesses() const;
   std::vector<double> accesses_by_touch() const;
+  /// The elements that it reaches, for each point.
+  double distinct_share(const Touch& touch) const;
   /// The points of the kept axes, and of all axes.
   int kept_points() const;
   int points() const;
@@ -44,7 +46,9 @@ class Cells {
   std::optional<Skew> skew() const;
   /// The elements in the widest access that `touch` can have.
   int64_t widest(const Touch& touch, const ir::Substitution& corner) const;
-  static double accesses(const Touch& touch, const ir::Substitution& cell, int64_t vector);
+  static double accesses(const Touch& touch, const ir::Substitution& cell, int64_t vector, bool with_family);
+  /// The points of a cell that no edge of an image cuts short.
+  ir::Substitution middle_cell() const;
 
   const Survey& survey_;
   const Target& target_;

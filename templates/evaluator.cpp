@@ -54,9 +54,15 @@ Mask Evaluator::existing() const { return Mask(points_).within(points_.layout().
 
 Tile Evaluator::evaluate(const Expr& expr, const std::vector<ir::Condition>& needed) {
   std::unordered_set<Expr> used;
-  for (const Expr& node : ir::post_order({&expr, 1})) {
+  const std::vector<Expr> nodes = ir::post_order({&expr, 1});
+  for (const Expr& node : nodes) {
     for (const Expr& child : ir::children(node)) {
       if (!used.insert(child).second) shared_.insert(child);
+    }
+  }
+  if (!emitter().target().unaligned_vectors) {
+    for (const Neighbours& neighbours : find_neighbours(emitter().problem().program, nodes)) {
+      for (const auto& [member, offset] : neighbours.members) neighbours_.emplace(member, neighbours);
     }
   }
   return visit(expr, needed);
@@ -97,17 +103,35 @@ std::optional<Tile> Evaluator::recall(const Expr& expr) const {
 
 Tile Evaluator::visit(const Expr& expr, const Guards& guards) {
   if (std::optional<Tile> tile = recall(expr)) return std::move(*tile);
+  if (const auto found = neighbours_.find(expr); found != neighbours_.end() && !place_of(expr)) {
+    load_together(found->second);
+    return known_.at(expr);
+  }
   if (!guards.empty() && !shared_.contains(expr)) return compute(expr, guards);
   Tile tile = compute(expr, {});
   define(expr, tile);
   return tile;
 }
 
+void Evaluator::load_together(const Neighbours& neighbours) {
+  const ir::Variable place = neighbours.offset.fresh();
+  const Tile all = nested({.registers = {place}, .coordinates = {{neighbours.offset, place}}})
+                       .compute(*neighbours.read.as<ir::Access>(), {});
+  for (const auto& member : neighbours.members) {
+    const auto own = [&](int item) { return all[item * place.extent() + member.second]; };
+    known_.try_emplace(member.first, make_tile(points_, own));
+  }
+}
+
+const Evaluator::Place* Evaluator::place_of(const Expr& expr) const {
+  const auto found = kept_.find(expr);
+  if (found != kept_.end()) return &found->second;
+  return outer_ != nullptr ? outer_->place_of(expr) : nullptr;
+}
+
 Tile Evaluator::compute(const Expr& expr, const Guards& guards) {
-  for (const Evaluator* level = this; level != nullptr; level = level->outer_) {
-    const auto found = level->kept_.find(expr);
-    if (found == level->kept_.end()) continue;
-    const auto& [region, place] = found->second;
+  if (const Place* kept = place_of(expr)) {
+    const auto& [region, place] = *kept;
     const bool always_inside = region.span.contains(place.substitute(points_.layout().coordinates).range());
     return load(points_, region, place, always_inside ? Mask(points_) : existing(), Fill::anything);
   }

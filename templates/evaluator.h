@@ -3,6 +3,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "templates/neighbours.h"
 #include "templates/transfer.h"
 
 namespace kiln::templates {
@@ -35,11 +36,15 @@ class Evaluator {
 
  private:
   using Guards = std::vector<ir::Condition>;
+  using Place = std::pair<Region, ir::Index>;
 
   Evaluator(Points points, const Evaluator* outer) : points_(std::move(points)), outer_(outer) {}
 
   std::optional<Tile> recall(const ir::Expr& expr) const;
+  /// Where it is kept in memory, if it is.
+  const Place* place_of(const ir::Expr& expr) const;
   Tile visit(const ir::Expr& expr, const Guards& guards);
+  void load_together(const Neighbours& neighbours);
   Tile compute(const ir::Expr& expr, const Guards& guards);
   Tile compute(const ir::Access& access, const Guards& guards);
   Tile compute(const ir::Apply& apply, DType type, const Guards& guards);
@@ -49,8 +54,9 @@ class Evaluator {
   Points points_;
   const Evaluator* outer_ = nullptr;
   std::unordered_map<ir::Expr, Tile> known_;
-  std::unordered_map<ir::Expr, std::pair<Region, ir::Index>> kept_;
+  std::unordered_map<ir::Expr, Place> kept_;
   std::unordered_set<ir::Expr> shared_;  ///< Nodes with several users, which are computed once and so without guards.
+  std::unordered_map<ir::Expr, Neighbours> neighbours_;  ///< Of each read that has some.
 };
 
 /// The comparisons of indices among the conjuncts of a condition.

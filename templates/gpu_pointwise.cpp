@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numeric>
 #include <random>
+#include <unordered_set>
 
 #include "templates/arranger.h"
 #include "templates/candidates.h"
@@ -73,6 +74,28 @@ bool mostly_writes(const Anchor& anchor) {
   return 6 * read <= written;
 }
 
+/// The instructions of a term that depend only on its place in the image, so that overlapping windows share them.
+double sliding_instructions(const Anchor& anchor) {
+  std::vector<ir::Expr> terms;
+  for (const Stage& stage : anchor.stages)
+    std::ranges::transform(stage.reductions, back_inserter(terms), &ir::Reduce::term);
+  std::unordered_set<ir::Expr> sliding;
+  double instructions = 0;
+  for (const ir::Expr& node : ir::post_order(terms)) {
+    const auto* apply = node.as<ir::Apply>();
+    const auto is_sliding = [&](const ir::Expr& operand) { return sliding.contains(operand); };
+    const auto moves = [&](const ir::Variable& variable) { return node.uses(variable); };
+    const bool is_image = node.as<ir::Access>() && node.uses_any(anchor.reduced) &&
+                          std::ranges::count_if(anchor.kept, moves) + 1 >= std::ssize(anchor.kept) &&
+                          node.as<ir::Access>()->tensor == anchor.lead().tensor;
+    if (apply ? std::ranges::all_of(apply->operands, is_sliding)
+              : is_image || node.as<ir::Test>() || node.free_variables().empty())
+      sliding.insert(node);
+    if (apply && is_sliding(node) && apply->op != ir::Operator::cast) instructions += info(apply->op).cost;
+  }
+  return instructions;
+}
+
 /// The arrangements that share one shape of cell.
 class Options {
  public:
@@ -81,6 +104,8 @@ class Options {
     cells_.grow(patch);
     aligned_ = cells_.align();
     accesses_ = cells_.accesses_by_touch();
+    work_ = is_map() ? anchor.survey.instructions()
+                     : 1 + sliding_instructions(anchor) * cells_.distinct_share(anchor.lead());
     across_ = second_axis();
     if (across_) {
       const Touch& output = anchor.survey.largest_store();
@@ -182,7 +207,7 @@ class Options {
     const double terms = static_cast<double>(arrangement.reduced.cells()) * cells_.points() / held;
 
     double memory = 0;
-    double per_term = is_map() ? anchor_.survey.instructions() : 1;
+    double per_term = work_;
     const std::vector<Touch>& touches = anchor_.survey.touches();
     for (std::size_t t = 0; t < touches.size(); ++t) {
       memory += touches[t].bytes / outputs * kInstructionsPerByte;
@@ -243,6 +268,7 @@ class Options {
   bool aligned_ = true;
   bool splits_sectors_ = false;  ///< Whether the edges of a rectangle of the output lie inside sectors.
   std::vector<double> accesses_;
+  double work_ = 1;  ///< The instructions for each point, but for its accesses.
   std::optional<std::size_t> across_;
 };
 

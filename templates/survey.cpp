@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
+#include <unordered_map>
 
 #include "templates/emitter.h"
 
@@ -79,6 +80,25 @@ Survey::Survey(const ir::Program& program, std::span<const Variable> variables, 
     if (const auto* reduce = node.as<ir::Reduce>()) indices_.push_back(reduce->position);
   }
   for (const ir::Store& store : stores) note(store.tensor, store.subscripts, true);
+  find_families();
+}
+
+void Survey::find_families() {
+  std::unordered_map<ir::Expr, std::vector<Touch*>> families;
+  for (Touch& touch : touches_) {
+    std::vector<Index> varying = touch.subscripts;
+    for (Index& subscript : varying) subscript = subscript - subscript.constant();
+    if (!touch.is_store) families[ir::access(touch.tensor, touch.type->dtype, varying)].push_back(&touch);
+  }
+  for (const auto& [shape, members] : families) {
+    std::vector<int64_t> spread;
+    for (std::size_t d = 0; d < members.front()->subscripts.size(); ++d) {
+      const auto offset = [&](const Touch* touch) { return touch->subscripts[d].constant(); };
+      const auto [least, greatest] = std::ranges::minmax(members, {}, offset);
+      spread.push_back(offset(greatest) - offset(least));
+    }
+    for (Touch* touch : members) std::tie(touch->family, touch->spread) = std::pair(std::ssize(members), spread);
+  }
 }
 
 std::span<const Touch> Survey::large_touches() const {

@@ -17,6 +17,11 @@ struct Touch {
   bool is_store = false;
   double bytes = 0;  ///< How much of the tensor it reaches.
 
+  /// Loads whose subscripts differ only by constants are one family, and share elements. How many it has, and how far
+  /// apart they are along each dimension.
+  int family = 1;
+  std::vector<int64_t> spread;
+
   /// The average distance in elements between neighbours along an index; 0 if it does not use that index.
   double stride(const ir::Variable& variable) const;
   ir::Expr access() const { return ir::access(tensor, type->dtype, subscripts); }
@@ -52,6 +57,7 @@ class Survey {
   bool slide_together(const Axis& one, const Axis& other) const;
 
  private:
+  void find_families();
   bool can_merge(const Axis& outer, const ir::Variable& inner) const;
 
   std::vector<Touch> touches_;

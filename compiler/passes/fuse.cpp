@@ -8,11 +8,13 @@
 
 #include "compiler/passes/definitions.h"
 #include "compiler/passes/draft.h"
+#include "compiler/passes/edges.h"
 #include "compiler/passes/inline.h"
 #include "compiler/passes/outline.h"
 #include "compiler/passes/split_reductions.h"
 #include "compiler/passes/storage.h"
 #include "compiler/passes/totals.h"
+#include "compiler/passes/unroll.h"
 
 namespace kiln::passes {
 namespace {
@@ -161,7 +163,7 @@ class Grouper {
 }  // namespace
 
 FusedProgram fuse(const Program& program) {
-  const Program outlined = outline_reductions(program);
+  const Program outlined = unroll_inner_reductions(outline_reductions(program));
   InlinedProgram inlined = inline_producers(outlined);
   if (const std::optional<Program> split = split_reductions(outlined, inlined))
     inlined = inline_producers(outline_reductions(*split));
@@ -169,6 +171,7 @@ FusedProgram fuse(const Program& program) {
   std::vector<Group> groups = Grouper(inlined).finish();
   FusedProgram fused{std::move(inlined.program), std::move(groups)};
   protect_inputs(fused);
+  select_edges(fused);
   attach_totals(fused);
   return fused;
 }

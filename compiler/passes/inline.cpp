@@ -9,6 +9,7 @@
 
 #include "compiler/passes/anchor.h"
 #include "compiler/passes/definitions.h"
+#include "compiler/passes/recomputation.h"
 #include "ir/checked.h"
 
 namespace kiln::passes {
@@ -16,10 +17,6 @@ namespace {
 
 using namespace ir;
 
-// Costs are in instructions for one element.
-constexpr double kReadCost = 2;
-/// Writing an element and reading it back.
-constexpr double kStoreCost = 80;
 /// What may be repeated any number of times: in a reduction, which is bound by arithmetic, and in a pointwise
 /// statement, which has time to spare.
 constexpr double kFreeInReduction = 8;
@@ -27,12 +24,6 @@ constexpr double kFreeInPointwise = 32;
 
 constexpr std::size_t kMaxCopies = 64;
 constexpr int kMaxSubscriptSize = 64;
-
-/// Conversions and guards ride along with a load.
-double cost_of(const Apply& node, DType type) {
-  const bool is_free = node.op == Operator::cast || (type == DType::boolean && !info(node.op).is_test);
-  return is_free ? 0 : info(node.op).cost;
-}
 
 /// Works from the last tensor to the first. By the time that it comes to one, it knows each distinct place where that
 /// is read, in the variables of the statements that stay, so a body is copied once for each place.
@@ -61,7 +52,6 @@ class Inliner {
  private:
   struct Root {
     Statement statement;
-    double points;  ///< Its elements, times the terms of its reduction.
     bool reduces;
   };
 
@@ -78,14 +68,12 @@ class Inliner {
   /// What an element costs beyond one read, with all the producers that would be inlined in it.
   double total_cost(const Tensor& tensor) const {
     if (!tensor.definition) return 0;
-    double cost = -kReadCost;
-    for (const Expr& node : post_order({&tensor.definition->value, 1})) {
-      if (const auto* application = node.as<Apply>()) cost += cost_of(*application, node.type());
-      if (node.as<Access>() == nullptr) continue;
-      const Tensor& source = program_.tensors[source_of(node)];
-      const bool adds_up = source.role == Role::intermediate && !follows_reduction(source_of(node)) &&
+    double cost = cost_of(tensor.definition->value) - kReadCost;
+    for (const Expr& read : reads_of(tensor)) {
+      const Tensor& source = program_.tensors[source_of(read)];
+      const bool adds_up = source.role == Role::intermediate && !follows_reduction(source_of(read)) &&
                            source.type.elements() > tensor.type.elements() / 2;
-      cost += kReadCost + (adds_up ? costs_[source_of(node)] : 0);
+      cost += adds_up ? costs_[source_of(read)] : 0;
     }
     return std::clamp(cost, 0.0, 1e6);
   }
@@ -109,7 +97,8 @@ class Inliner {
     for (const auto& [root, use] : uses_[id]) {
       if (std::ranges::any_of(use.reads, has_large_subscript)) return "the subscripts that read it are too intricate";
       if (value.node().depth > 1 && use.depth + value.node().depth > kMaxFusedDepth) return "it ends a long chain";
-      evaluations += roots_[root].points * static_cast<double>(use.reads.size());
+      const Definition& reader = *program_.tensors[roots_[root].statement.tensor].definition;
+      for (const Expr& read : use.reads) evaluations += evaluations_of(read, reader);
       copies += use.reads.size();
       in_reduction = in_reduction || roots_[root].reduces;
     }
@@ -122,7 +111,7 @@ class Inliner {
     }
     const double repeats = evaluations / static_cast<double>(tensor.type.elements());
     const bool is_free = costs_[id] <= (in_reduction ? kFreeInReduction : kFreeInPointwise);
-    if (is_free || (repeats - 1) * costs_[id] <= kStoreCost) return "";
+    if (is_free || is_cheaper_than_storing(costs_[id], repeats)) return "";
     return fmt::format("an element costs about {:.0f} instructions and is read {:.0f} times", costs_[id], repeats);
   }
 
@@ -132,11 +121,8 @@ class Inliner {
   }
 
   void keep(TensorId id, std::string why) {
-    const Definition& definition = *program_.tensors[id].definition;
-    const auto* reduction = definition.value.as<Reduce>();
-    const double points = points_of(definition.indices) * (reduction != nullptr ? points_of(reduction->variables) : 1);
-    roots_.push_back({{.tensor = id, .why_kept = std::move(why)}, points, reduces(id)});
-    note_reads(definition.value, roots_.size() - 1, 0);
+    roots_.push_back({{.tensor = id, .why_kept = std::move(why)}, reduces(id)});
+    note_reads(program_.tensors[id].definition->value, roots_.size() - 1, 0);
   }
 
   bool copy_to_uses(TensorId id) {
