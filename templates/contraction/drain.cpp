@@ -56,11 +56,13 @@ void Drain::fill(Evaluator& evaluator, const std::vector<ir::Condition>& in_tile
 }
 
 void Drain::for_results(const Crew& crew, const Job& job, const Action& action) const {
-  // A thread takes one vector's worth of neighbours, which may span several short axes.
+  // A thread takes one vector's worth of neighbours, which may span several short axes. A vector that could not be
+  // stored whole would only push the threads' stores apart.
   std::vector<Variable> positions;
   std::vector<Variable> neighbours;
   ir::Substitution offsets;
-  for (int64_t room = kChunkBytes / size_of(held_.type()); const AxisId axis : tiling_.output_order()) {
+  const int64_t vector = std::min(kChunkBytes / size_of(held_.type()), tiling_.gemm.output_alignment);
+  for (int64_t room = vector; const AxisId axis : tiling_.output_order()) {
     const Axis& along = tiling_.gemm.axes[axis];
     const int64_t length = along.results(tiling_.tiles[axis]);
     const int64_t run = length <= room ? length : std::gcd(length, room);

@@ -58,13 +58,19 @@ std::vector<Gemm> useful_forms(const Problem& problem) {
 }
 
 bool has_filter(const Gemm& gemm) {
-  const auto is_of_gradient = [&](const Dimension& dimension) {
+  constexpr int64_t kMostTaps = 11;
+  bool has_taps = false;
+  for (const Dimension& dimension : gemm.left.dimensions) {
+    if (!is_window(gemm, dimension)) continue;
+    const auto is_long = [](const Dimension::Member& member) { return member.extent > kMostTaps; };
     const auto longest = std::ranges::max_element(dimension.members, {}, &Dimension::Member::extent);
-    return is_window(gemm, dimension) && gemm.axes[longest->axis].role == Role::depth;
-  };
+    if (gemm.axes[longest->axis].role == Role::depth) return false;
+    has_taps = has_taps || std::ranges::count_if(dimension.members, is_long) <= 1;
+  }
+  // A filter whose taps come last cannot be read in vectors, however few the rows are.
   const int64_t rows = gemm.extent(Role::row);
-  return rows >= 4 * gemm.extent(Role::column) && 4 * rows >= gemm.extent(Role::depth) &&
-         std::ranges::none_of(gemm.left.dimensions, is_of_gradient);
+  return (has_taps && gemm.right.vector < 4) ||
+         (rows >= 4 * gemm.extent(Role::column) && 4 * rows >= gemm.extent(Role::depth));
 }
 
 }  // namespace kiln::templates::contraction

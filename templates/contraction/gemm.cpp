@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <limits>
+#include <numeric>
 
 #include "templates/contraction/operand.h"
 #include "templates/contraction/variables.h"
@@ -59,6 +60,29 @@ std::vector<Axis> sort_axes(const Problem& problem, const ir::Substitution& doma
     if (variable.extent() > 1) axes.push_back({variable, Role::depth});
   }
   return axes;
+}
+
+/// A stride phase that lacks some taps would multiply zeros as a column. As a batch it skips them, which is better
+/// wherever the other columns are enough.
+void part_uneven_phases(std::vector<Axis>& axes, const Expr& condition) {
+  constexpr int64_t kEnoughColumns = 64;
+  constexpr int64_t kMostPhases = 3;
+  const auto is_uneven = [&](const Axis& phase) {
+    return phase.role == Role::column && phase.extent() <= kMostPhases &&
+           std::ranges::any_of(ir::conjuncts(condition), [&](const Expr& part) { return part.uses(phase.variable); });
+  };
+  int64_t columns = 1;
+  for (const Axis& axis : axes) columns *= axis.role == Role::column && !is_uneven(axis) ? axis.extent() : 1;
+  for (Axis& axis : axes) axis.role = columns >= kEnoughColumns && is_uneven(axis) ? Role::batch : axis.role;
+}
+
+/// The widest vector at whose multiples all the lines of the output start.
+int output_alignment(const Problem& problem) {
+  const ir::SizedType& type = problem.program.tensors[problem.group.stores.front().tensor].type;
+  int64_t alignment = kAlignment;
+  for (std::size_t d = 0; d < type.shape.size(); ++d)
+    alignment = type.shape[d] > 1 && type.strides[d] != 1 ? std::gcd(alignment, type.strides[d]) : alignment;
+  return static_cast<int>(alignment);
 }
 
 std::vector<Spread> mark_spreads(std::vector<Axis>& axes, const std::vector<Window>& windows) {
@@ -195,6 +219,7 @@ std::optional<Gemm> as_gemm(const Problem& problem, Form form) {
     condition = ir::conjunction({condition, ir::test(Condition::zero(Index(*split->merged) - summed.back()))});
   }
   std::vector<Axis> axes = sort_axes(problem, domain, summed, left.value, right.value);
+  if (!form.fold && windows.empty() && !split->merged) part_uneven_phases(axes, condition);
   std::vector<Spread> spreads = mark_spreads(axes, windows);
   if (!share_out(condition, axes, left, right)) return std::nullopt;
 
@@ -211,7 +236,8 @@ std::optional<Gemm> as_gemm(const Problem& problem, Form form) {
             .gates = gates,
             .trimmed_left = trimmed(windowed, gates, axes),
             .spreads = std::move(spreads),
-            .conditional = !ir::conjuncts(condition).empty()};
+            .conditional = !ir::conjuncts(condition).empty(),
+            .output_alignment = output_alignment(problem)};
   for (const Expr& node : epilogue_nodes(problem.group, gemm)) {
     if (node.as<ir::Access>() && node.free_variables() == sum->free_variables())
       gemm.inputs_of_each_result.push_back(node);

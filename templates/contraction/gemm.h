@@ -125,6 +125,7 @@ struct Gemm {
   Operand trimmed_left;  ///< For the tiles that leave out whatever lies behind a closed gate.
   std::vector<Spread> spreads;
   bool conditional = false;  ///< Whether the sum leaves some terms out.
+  int output_alignment = 1;  ///< In elements: all the output's lines start at multiples of this.
   int epilogue_cost = 0;     ///< Roughly, the instructions between a sum and its stores.
   /// The accesses among those that differ for each result, such as a residual's.
   std::vector<ir::Expr> inputs_of_each_result;

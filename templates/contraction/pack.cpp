@@ -1,5 +1,7 @@
 #include "templates/contraction/pack.h"
 
+#include <algorithm>
+
 #include "templates/contraction/loader.h"
 
 namespace kiln::templates::contraction {
@@ -73,20 +75,58 @@ class Packer {
   std::optional<AxisId> lane_axis_;
 };
 
+/// One thread for each chunk of every panel, to zero whatever in it is padding.
+class Padder {
+ public:
+  explicit Padder(const TileSpace& space) : space_(space), tiling_(space.tiling()) {}
+
+  int64_t threads() const {
+    const bool has_padding = tiling_.pads_panel() || steps() > tiling_.count(Role::depth);
+    return has_padding ? space_.panel_count() * tiling_.slices * tiling_.columns * chunks() : 0;
+  }
+
+  void emit(Emitter& emitter, const Region& panels) const {
+    if (threads() == 0) return;
+    const Index thread = emitter.group_id() * kThreads + emitter.thread_id();
+    const ir::Layout layout{.lane = {"lane", tiling_.panel.chunk}, .bounds = {Condition::less(thread, threads())}};
+    const Index column = define(emitter, "column", thread % tiling_.columns);
+    const Index line = thread / tiling_.columns;
+    const Index depth = define(emitter, "chunk", line % chunks()) * layout.lanes() + layout.lane;
+    const Index panel = define(emitter, "panel", line / chunks() / tiling_.slices);
+    const Index place =
+        panel * tiling_.panels_elements() + space_.place_in_panel(line / chunks() % tiling_.slices, column, depth);
+    const Points points(emitter, layout, tiling_.vector_width);
+    const Tile zeros = {emitter.constant(tiling_.gemm.type, 0.0)};
+    for (const Index& excess : {column - tiling_.size(Role::column), depth - tiling_.size(Role::depth),
+                                panel % steps() - tiling_.count(Role::depth)}) {
+      const Mask mask = Mask(points).within(layout.bounds).within({Condition::non_negative(excess)});
+      for (int part = 0; part < tiling_.parts(); ++part)
+        store(points, panels, place + part * tiling_.panel.elements, mask, zeros);
+    }
+  }
+
+ private:
+  int64_t steps() const { return tiling_.steps * tiling_.splits; }
+  int64_t chunks() const { return tiling_.slice_depth / tiling_.panel.chunk; }
+
+  const TileSpace& space_;
+  const Tiling& tiling_;
+};
+
 }  // namespace
 
 WorkspaceArgument pack_right_operand(const Problem& problem, const TileSpace& space, Memory& memory, Steps& steps) {
   const Tiling& tiling = space.tiling();
   const int64_t elements = space.panel_count() * tiling.panels_elements();
-  const int64_t bytes = elements * size_of(tiling.gemm.type);
-  const WorkspaceArgument place = memory.allocate(bytes);
-  if (tiling.pads_panel() || tiling.steps * tiling.splits > tiling.count(Role::depth)) {
-    steps.emplace_back(Clear{place.offset, bytes});
-  }
+  const WorkspaceArgument place = memory.allocate(elements * size_of(tiling.gemm.type));
   const Packer packer(space);
-  Emitter emitter(problem, memory, {.groups = ceil_div(packer.threads(), kThreads), .threads = kThreads});
+  const Padder padder(space);
+  const int64_t threads = std::max(packer.threads(), padder.threads());
+  Emitter emitter(problem, memory, {.groups = ceil_div(threads, kThreads), .threads = kThreads});
   emitter.kernel().comment = "Packs the right operand into panels.";
-  packer.emit(emitter, emitter.region({"packed", tiling.gemm.type, kir::Space::global, elements, place, true}));
+  const Region panels = emitter.region({"packed", tiling.gemm.type, kir::Space::global, elements, place, true});
+  padder.emit(emitter, panels);
+  packer.emit(emitter, panels);
   steps.emplace_back(std::move(emitter).finish());
   return place;
 }

@@ -89,11 +89,14 @@ Index TileSpace::column_at(const Index& place) const {
 }
 
 Index TileSpace::place_in_panel(const Index& slice) const {
+  return place_in_panel(slice, number(Role::column), number(Role::depth));
+}
+
+Index TileSpace::place_in_panel(const Index& slice, const Index& column, const Index& depth) const {
   const int64_t shared = 4 * column_run_;
-  const Index column = number(Role::column);
   const Index place =
       column / shared * shared + column % column_run_ / 2 * 8 + column / column_run_ % 4 * 2 + column % 2;
-  return tiling_.panel.position(column_run_ == 2 ? column : place, slice * tiling_.slice_depth + number(Role::depth));
+  return tiling_.panel.position(column_run_ == 2 ? column : place, slice * tiling_.slice_depth + depth);
 }
 
 Job TileSpace::locate_job(kir::Builder& builder, const Index& number) const {

@@ -46,6 +46,7 @@ class TileSpace {
   ir::Index column_at(const ir::Index& place) const;
   /// Where an element of the right operand lies in its panel, in terms of the offsets.
   ir::Index place_in_panel(const ir::Index& slice) const;
+  ir::Index place_in_panel(const ir::Index& slice, const ir::Index& column, const ir::Index& depth) const;
 
   Job locate_job(kir::Builder& builder, const ir::Index& number) const;
   /// How many jobs there are up to the last that reaches into the tensors.
