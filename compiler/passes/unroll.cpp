@@ -50,32 +50,30 @@ bool is_separable(const Reduce& node) {
 }  // namespace
 
 Program unroll_inner_reductions(Program program) {
-  std::vector<double> evaluations(program.tensors.size());  // Of each tensor, were it computed where it is read.
+  // Of each tensor: the most that one reduction would evaluate it, were it computed where it is read.
+  std::vector<double> evaluations(program.tensors.size());
   for (const TensorId output : program.outputs) evaluations[output] = kStored;
   for (auto id = static_cast<TensorId>(program.tensors.size()); id-- > 0;) {
     Tensor& tensor = program.tensors[id];
     if (!tensor.definition || evaluations[id] == 0) continue;
-    Expr& value = tensor.definition->value;
-    const auto elements = static_cast<double>(tensor.type.elements());
-    const auto* node = value.as<Reduce>();
+    const Definition original = *tensor.definition;
+    const auto* node = original.value.as<Reduce>();
     const bool can_unroll = node != nullptr && can_be_unrolled(*node);
-    if (can_unroll && points_of(node->variables) <= kMostTaps && evaluations[id] != kStored) {
-      const Expr terms = unrolled(*node, 0);
-      if (is_cheaper_than_storing(cost_of(terms), evaluations[id] / elements)) {
-        for (const Expr& read : reads_of(tensor)) evaluations[source_of(read)] = kStored;
-        value = terms;
-        continue;
+    const bool unrolls =
+        can_unroll && points_of(node->variables) <= kMostTaps && evaluations[id] != kStored &&
+        is_cheaper_than_storing(cost_of(unrolled(*node, 0)), evaluations[id] / points_of(original.indices));
+    if (unrolls || (can_unroll && is_separable(*node))) tensor.definition->value = unrolled(*node, unrolls ? 0 : 1);
+
+    for (const Expr& read : find_all<Access>({&original.value, 1})) {
+      double count = kStored;
+      if (node != nullptr && read.uses_any(node->variables)) {
+        if (!unrolls) count = evaluations_of(read, original);
+      } else if ((node == nullptr || unrolls) &&
+                 program.tensors[source_of(read)].type.elements() == tensor.type.elements()) {
+        count = evaluations[id];
       }
+      evaluations[source_of(read)] = std::max(evaluations[source_of(read)], count);
     }
-    for (const Expr& read : reads_of(tensor)) {
-      const bool is_in_terms = node != nullptr && read.uses_any(node->variables);
-      const bool follows =
-          node == nullptr && program.tensors[source_of(read)].type.elements() == tensor.type.elements();
-      evaluations[source_of(read)] += is_in_terms ? evaluations_of(read, *tensor.definition)
-                                      : follows   ? evaluations[id]
-                                                  : kStored;
-    }
-    if (can_unroll && is_separable(*node)) value = unrolled(*node, 1);
   }
   return program;
 }

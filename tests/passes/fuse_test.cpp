@@ -119,7 +119,16 @@ TEST_CASE("a producer that is costly and read many times is stored") {
     bell[r < 5] = exp(-0.5 * (r - 2) ** 2)
     g[r] = bell[r] / sum(q: bell[q])
     rows[h, w < D] = sum(r: g[r] * x[h, clamp(w + r - 2, 0, D - 1)])
-    y[h, w] = sum(r: g[r] * rows[clamp(h + r - 2, 0, N - 1), w]))") == "g:1 | rows:1 | y:1");
+    y[h, w] = sum(r: g[r] * rows[clamp(h + r - 2, 0, N - 1), w]))") == "g:1 | y:1");
+}
+
+TEST_CASE("a short reduction is written out inside another, unless that repeats it often") {
+  const std::string rows = "rows[n, d < D - 4] = sum(r < 5: x[n, d + r] * r)  ";
+  CHECK(outline("y: f32[N - 2, D - 4]", rows + "y[n, d] = max(r < 3: rows[n + r, d])") == "y:1");
+  CHECK(outline("y: f32[D - 4, D - 4]", rows + "y[i, j] = sum(n: rows[n, i] * rows[n, j])") == "rows:1 | y:1");
+  CHECK(outline("y: f32[N]", "y[i] = min(j: sum(k < 3: abs(x[i, k] - x[j, k])))") == "y:1");
+  CHECK(outline("loss: f32[]", "top[d] = max(n: x[n, d])  loss[] = sum(d: log(sum(n: exp(x[n, d] - top[d]))))") ==
+        "loss:1");
 }
 
 TEST_CASE("a reduction is not repeated along an index that it does not use") {

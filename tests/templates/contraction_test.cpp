@@ -69,6 +69,11 @@ TEST_CASE("thin products are widened by merging groups and by spreading taps") {
   check_everywhere(with(thin, {{"spread", 1}, {"tile_m0", 32}}));
 }
 
+TEST_CASE("stride phases with unequal taps skip those that they lack, and a packed filter is padded") {
+  const Spec spec = layer("deconv", DType::f16, {{"x", {1, 16, 17}}, {"w", {16, 65, 3}}, {"y"}}, {{"stride", 2}});
+  check_everywhere(with(spec, {{"fold", 0}, {"swap", 0}, {"pack", 1}, {"tile_b0", 2}, {"tile_n0", 13}, {"splits", 1}}));
+}
+
 TEST_CASE("a work-group may keep its panels from job to job, and finish its tiles through a tray") {
   const Spec spec = layer("conv", DType::f16, {{"x", {1, 16, 70}}, {"w", {8, 16, 2}}, {"y"}}, {});
   check_everywhere(with(spec, {{"keep", 1}, {"pack", 0}, {"tray", 1}, {"tile_m0", 16}}));

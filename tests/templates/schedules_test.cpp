@@ -99,6 +99,33 @@ TEST_CASE("a window pools channels-last data, and ignores the padding") {
       "x": {"dtype": "f16", "shape": [2, 24, 11, 9], "order": [0, 2, 3, 1]}, "y": {"order": [0, 2, 3, 1]}})");
 }
 
+TEST_CASE("a window computes both halves of a separable filter, and repeats the edges") {
+  for (const std::string shape : {"[13, 24, 1]", "[9, 3, 1]", "[7, 21, 3]"}) {
+    check_schedules("window", R"("source": "def f(x: T[H, W, C], g: T[5]) -> (y: T[H, W, C]) {)"
+                              R"( rows[h, w < W, c] = sum(r: g[r] * x[h, clamp(w + r - 2, 0, W - 1), c]))"
+                              R"( y[h, w, c] = sum(r: g[r] * rows[clamp(h + r - 2, 0, H - 1), w, c]) }",
+        "tensors": {"g": {"dtype": "f32", "shape": [5]}, "x": {"dtype": "f32", "shape": )" +
+                                  shape + "}}");
+  }
+}
+
+TEST_CASE("a window shares the lines of a sliding box") {
+  check_schedules("window", R"("op": "max_pool", "params": {"filter": [3, 2, 3], "stride": 1, "pad": 1},
+      "tensors": {"x": {"dtype": "f16", "shape": [1, 2, 5, 6, 12]}})");
+}
+
+TEST_CASE("a map loads the taps of a stencil that is written out together") {
+  check_schedules("map", R"("source": "def f(x: T[H, W]) -> (y: T[H, W]) { y[i, j] = x[i, j] * 2)"
+                         R"( - (if j < W - 3 then x[i, j + 3] else 1) + x[i, max(j - 1, 0)] }",
+      "tensors": {"x": {"dtype": "f32", "shape": [5, 28]}})");
+}
+
+TEST_CASE("a few long sums are shared among threads, even where they read the same data") {
+  check_schedules("reduce", R"("source": "def f(a: T[M, 3], b: T[N, 3]) -> (y: T[M]) {)"
+                            R"( y[m] = min(n: sum(k: (a[m, k] - b[n, k]) ** 2)) }",
+      "tensors": {"a": {"dtype": "f32", "shape": [333, 3]}, "b": {"dtype": "f32", "shape": [300, 3]}})");
+}
+
 TEST_CASE("a reduction is split along columns") {
   check_schedules("reduce", R"("source": "def f(x: T[M, N]) -> (y: T[N]) { y[n] = sum(m: x[m, n]) }",
       "tensors": {"x": {"dtype": "f32", "shape": [3001, 20]}})");
