@@ -46,7 +46,7 @@ bool is_reserved(std::string_view name) {
 std::string legal(std::string_view hint) {
   std::string name(hint.substr(0, kLongestName));
   std::ranges::replace_if(name, std::not_fn(is_in_identifier), '_');
-  if (name.empty() || is_digit(name[0]) || name[0] == '_') name.insert(0, "v");
+  if (name.empty() || is_digit(name[0]) || name[0] == '_') name.insert(name.begin(), 'v');
   return is_reserved(name) ? name + '_' : name;
 }
 
