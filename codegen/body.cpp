@@ -90,6 +90,7 @@ void BodyPrinter::print(const kir::Pick& pick, kir::Value result) {
   }
   const auto is_first = [&](const kir::Lane& lane) { return lane == pick.lanes.front(); };
   const std::span lanes(pick.lanes.data(), std::ranges::all_of(pick.lanes, is_first) ? 1 : pick.lanes.size());
+  if (lanes.size() == 1 && constants_[lanes[0].source.id]) return values_.alias(result, values_.take(lanes[0].source));
   std::vector<Expression> parts;
   for (auto first = lanes.begin(); first != lanes.end();) {
     const auto differs = [&](const kir::Lane& lane) { return lane.source != first->source; };

@@ -1,7 +1,6 @@
 #include "codegen/compile.h"
 
 #include <llvm-c/Target.h>
-#include <llvm/ADT/StringExtras.h>
 #include <llvm/IR/DiagnosticInfo.h>
 #include <llvm/IR/DiagnosticPrinter.h>
 #include <llvm/IR/LegacyPassManager.h>
@@ -28,6 +27,7 @@
 #include "codegen/interleaving.h"
 #include "codegen/intrinsics.h"
 #include "codegen/standard_library.h"
+#include "codegen/workarounds.h"
 #include "support/error.h"
 
 namespace kiln::codegen {
@@ -117,23 +117,6 @@ llvm::ModulePassManager pipeline() {
   passes.addPass(llvm::GlobalDCEPass());
   passes.addPass(llvm::createModuleToFunctionPassAdaptor(std::move(each_kernel)));
   return passes;
-}
-
-/// Spells each negation of an integer as a complement plus 1. NVIDIA's assembler for sm_90 and later fuses two `min`s
-/// or `max`es into one instruction, and then drops the `neg` of its middle operand.
-std::string without_negations(llvm::StringRef ptx) {
-  std::string result;
-  for (const llvm::StringRef line : llvm::split(ptx.rtrim(), '\n')) {
-    llvm::StringRef rest = line.ltrim();
-    if (rest.consume_front("neg.s")) {
-      const auto [bits, operands] = llvm::getToken(rest);
-      result += fmt::format("\tnot.b{0}{1}\n\tadd.s{0} \t{2}, {2}, 1;\n", bits.str(), operands.str(),
-                            operands.ltrim().split(',').first.str());
-    } else {
-      result.append(line) += '\n';
-    }
-  }
-  return result;
 }
 
 /// One file on its way through LLVM. It shares nothing with any other.
