@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "codegen/conversions.h"
 #include "codegen/helpers.h"
@@ -63,11 +64,11 @@ $T $self(__global const $E* p, int mask) {{
   {bits} bits = 0;
   __asm__{volatile}("{{ .reg .pred p; setp.ne.s32 p, %[mask], 0; @p ld.global{cache}.{shape} {list}, [%[p]]; }}"
       : {operands} : [p] "l"(p), [mask] "r"(mask){clobber});
-  return as_$T({narrowing}bits);
+  return {loaded};
 }})";
 constexpr const char* kPredicatedStore = R"(
 void $self(__global $E* p, $T value, int mask) {{
-  const {bits} bits = as_{exact}(value);
+  const {bits} bits = {stored};
   __asm__ volatile("{{ .reg .pred p; setp.ne.s32 p, %[mask], 0; @p st.global{cache}.{shape} [%[p]], {list}; }}"
       :: {operands}, [p] "l"(p), [mask] "r"(mask) : "memory");
 }})";
@@ -85,6 +86,16 @@ constexpr PtxShape kPtxShapes[] = {{"u8", {DType::u32}, "%0"},
                                    {"v2.b32", {DType::u32, 2}, "{%0, %1}"},
                                    {"v4.b32", {DType::u32, 4}, "{%0, %1, %2, %3}"}};
 
+/// The value that the registers `bits` hold, and the registers that hold `value`.
+std::pair<std::string, std::string> bit_casts(kir::Type type, kir::Type bits) {
+  const int bytes = size_of(type.element) * type.lanes;
+  if (bytes >= 4) return {"as_$T(bits)", fmt::format("as_{}(value)", type_name(bits))};
+  // LLVM would cast two bytes to or from a short through the stack.
+  if (type.lanes == 2) return {"($T)(($E)bits, ($E)(bits >> 8))", "(uchar)value.s0 | (uchar)value.s1 << 8"};
+  const std::string narrow = type_name({integer_type(bytes, false)});
+  return {fmt::format("as_$T(({})bits)", narrow), fmt::format("as_{}(value)", narrow)};
+}
+
 std::string predicated(const kir::Buffer& buffer, kir::Type type, bool is_store, Prelude& prelude) {
   const unsigned bytes = size_of(type.element) * type.lanes;
   const PtxShape& shape = kPtxShapes[std::countr_zero(bytes)];
@@ -93,7 +104,7 @@ std::string predicated(const kir::Buffer& buffer, kir::Type type, bool is_store,
   for (int word = 0; word < shape.bits.lanes; ++word) {
     operands.push_back(fmt::format(R"("{}r"({}))", is_store ? "" : "+", slice({"bits", shape.bits}, word, 1).text));
   }
-  const std::string exact = type_name(bytes >= 4 ? shape.bits : kir::Type{bytes == 2 ? DType::u16 : DType::u8});
+  const auto [loaded, stored] = bit_casts(type, shape.bits);
   const bool is_constant = !buffer.written && !buffer.aliased && !buffer.coherent;
   const std::string text = fmt::format(
       fmt::runtime(is_store ? kPredicatedStore : kPredicatedLoad), fmt::arg("bits", type_name(shape.bits)),
@@ -103,7 +114,7 @@ std::string predicated(const kir::Buffer& buffer, kir::Type type, bool is_store,
                         : buffer.coherent ? ".cg"
                                           : ""),
       fmt::arg("volatile", is_constant ? "" : " volatile"), fmt::arg("clobber", is_constant ? "" : R"( : "memory")"),
-      fmt::arg("exact", exact), fmt::arg("narrowing", bytes < 4 ? fmt::format("({})", exact) : ""));
+      fmt::arg("loaded", loaded), fmt::arg("stored", stored));
   const char* load_name = is_constant ? "load_constant_if" : buffer.coherent ? "load_coherent_if" : "load_if";
   return prelude.define(is_store ? (buffer.streamed ? "stream_if" : "store_if") : load_name, type, text);
 }
