@@ -104,20 +104,16 @@ void lower_groups(const Spec& spec, const Target& target, const ir::Program& gen
   plan = {.name = result.program.name, .target = target, .inputs = std::move(inputs), .outputs = std::move(outputs)};
   plan.sizing = sizing_of(general, result.program);
   result.kernels.clear();
-  result.group_of_step.clear();
+  result.group_of_kernel.clear();
   templates::Memory memory(fused);
   for (std::size_t group = 0; group < fused.groups.size(); ++group) {
     // The prefix keeps a def from taking the name of one of OpenCL C's own functions.
     const std::string name = "kiln_" + plan.name + (fused.groups.size() > 1 ? fmt::format("_{}", group) : "");
     const Schedule& schedule = result.schedules[group].candidates.front();
-    for (auto& step : templates::lower(problem_of(spec, fused, group, target), schedule, name, memory)) {
-      if (auto* kernel = std::get_if<kir::Kernel>(&step)) {
-        plan.steps.emplace_back(launch_of(*kernel, target, plan.sizing));
-        result.kernels.push_back(std::move(*kernel));
-      } else {
-        plan.steps.emplace_back(std::get<Clear>(step));
-      }
-      result.group_of_step.push_back(group);
+    for (kir::Kernel& kernel : templates::lower(problem_of(spec, fused, group, target), schedule, name, memory)) {
+      plan.launches.push_back(launch_of(kernel, target, plan.sizing));
+      result.kernels.push_back(std::move(kernel));
+      result.group_of_kernel.push_back(group);
     }
   }
   plan.workspace_bytes = memory.workspace_bytes();

@@ -14,9 +14,9 @@ namespace kiln::compiler {
 struct Compilation {
   ir::Program program;  ///< As written, at the typical sizes.
   ir::FusedProgram fused;
-  std::vector<Choice> schedules;  ///< For each group.
-  std::vector<kir::Kernel> kernels;
-  std::vector<std::size_t> group_of_step;  ///< For each of the plan's steps.
+  std::vector<Choice> schedules;     ///< For each group.
+  std::vector<kir::Kernel> kernels;  ///< For each of the plan's launches.
+  std::vector<std::size_t> group_of_kernel;
   Plan plan;
 };
 

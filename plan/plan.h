@@ -69,21 +69,13 @@ struct Launch {
   std::vector<BoxMap> maps;
 };
 
-/// Zeroes a part of the workspace.
-struct Clear {
-  std::int64_t offset = 0;
-  std::int64_t bytes = 0;
-};
-
-using Step = std::variant<Launch, Clear>;
-
 /// Everything needed to run one specialization.
 struct Plan {
   std::string name;  ///< Of the `def`.
   Target target;
   std::vector<TensorInfo> inputs;  ///< An optional input that is absent is left out.
   std::vector<TensorInfo> outputs;
-  std::vector<Step> steps;  ///< In order.
+  std::vector<Launch> launches;  ///< In order.
   std::int64_t workspace_bytes = 0;
   /// With run-time sizes, the tensors above have their typical shapes, and the workspace has yet to grow.
   Sizing sizing;

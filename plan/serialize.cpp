@@ -9,7 +9,7 @@ namespace kiln {
 namespace {
 
 /// Raise it whenever a field changes, or the way that kernels receive their arguments.
-constexpr int kFormatVersion = 3;
+constexpr int kFormatVersion = 4;
 
 std::string heading() { return fmt::format("{}{}\n", kBundleMagic, kFormatVersion); }
 std::string checksum(std::string_view payload, std::string_view key) { return digest(digest(payload).append(key)); }
@@ -68,8 +68,7 @@ KILN_STORED(Sizing, sizes, requirements, tensors, growths)
 KILN_STORED(BoxMap::Dimension, size, stride, box)
 KILN_STORED(BoxMap, memory, start, element_bytes, dimensions, swizzled)
 KILN_STORED(Launch, kernel, grid, arguments, sizes, bricks, maps)
-KILN_STORED(Clear, offset, bytes)
-KILN_STORED(Plan, name, target, inputs, outputs, steps, workspace_bytes, sizing, source, code, binary)
+KILN_STORED(Plan, name, target, inputs, outputs, launches, workspace_bytes, sizing, source, code, binary)
 
 std::string serialize(const Plan& plan, std::string_view key) {
   std::string payload;

@@ -97,7 +97,6 @@ struct PoolProperties {
   F(MemPoolDestroy, , (void*))                                                                    \
   F(MemAllocFromPoolAsync, , (void**, std::size_t, void*, void*))                                 \
   F(MemFreeAsync, , (void*, void*))                                                               \
-  F(MemsetD8Async, , (void*, unsigned char, std::size_t, void*))                                  \
   F(MemcpyHtoDAsync, _v2, (void*, const void*, std::size_t, void*))                               \
   F(MemcpyDtoHAsync, _v2, (void*, void*, std::size_t, void*))                                     \
   F(MemcpyDtoDAsync, _v2, (void*, void*, std::size_t, void*))                                     \

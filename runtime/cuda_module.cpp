@@ -21,8 +21,8 @@ void* try_library(const Plan& plan) {
   std::array<char, 256> log{};
   std::array options = {kJitInfoLog, kJitInfoLogSize, kJitErrorLog, kJitErrorLogSize, kJitThreads};
   void* const size = reinterpret_cast<void*>(log.size() - 1);
-  std::array<void*, 5> values = {log.data(), size, log.data(), size, reinterpret_cast<void*>(plan.steps.size())};
-  const bool has_threads = plan.steps.size() > 1 && get("give its version", api().DriverGetVersion) >= 13000;
+  std::array<void*, 5> values = {log.data(), size, log.data(), size, reinterpret_cast<void*>(plan.launches.size())};
+  const bool has_threads = plan.launches.size() > 1 && get("give its version", api().DriverGetVersion) >= 13000;
   const unsigned count = options.size() - (has_threads ? 0 : 1);
   void* library = nullptr;
   return api().LibraryLoadData(&library, plan.code.c_str(), options.data(), values.data(), count, nullptr, nullptr,
@@ -72,10 +72,7 @@ Module::Module(const Plan& plan, void* context, int processors) : plan_(plan), c
     module_ = load_module(plan);
     owner_ = {module_, Release{context, api().ModuleUnload}};
   }
-  for (const Step& step : plan.steps) {
-    const auto* launch = std::get_if<Launch>(&step);
-    functions_.push_back(launch != nullptr ? prepare(*launch, processors) : Function{});
-  }
+  for (const Launch& launch : plan.launches) functions_.push_back(prepare(launch, processors));
 }
 
 Module::~Module() {
@@ -135,18 +132,12 @@ void Module::launch(const Function& function, const Launch& launch, void* stream
 void Module::run(void* stream, const Bindings& bindings) const {
   const InContext current(context_);
   if (!captured_ && is_capturing(stream) && stream != timed_stream) captured_ = true;
-  for (std::size_t step = 0; step < functions_.size(); ++step) {
-    if (const auto* clear = std::get_if<Clear>(&plan_.steps[step])) {
-      check(api().MemsetD8Async(bindings.start(*clear).pointer(), 0, bindings.bytes(*clear), stream), "clear memory");
-    } else {
-      launch(functions_[step], std::get<Launch>(plan_.steps[step]), stream, bindings);
-    }
-  }
+  for (std::size_t i = 0; i < functions_.size(); ++i) launch(functions_[i], plan_.launches[i], stream, bindings);
 }
 
-Resources Module::resources(std::size_t step) const {
+Resources Module::resources(std::size_t number) const {
   const InContext current(context_);
-  const Function& function = functions_[step];
+  const Function& function = functions_[number];
   const auto attribute = [&](int which) {
     return get("describe a kernel", api().FuncGetAttribute, which, function.handle);
   };

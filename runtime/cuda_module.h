@@ -16,7 +16,7 @@ class Module final : public Executable {
   ~Module() override;
 
   void run(void* stream, const Bindings& bindings) const override;
-  Resources resources(std::size_t step) const override;
+  Resources resources(std::size_t number) const override;
 
   /// The stream that this thread is capturing only to time it. That graph does not outlive its kernels.
   static thread_local void* timed_stream;
@@ -36,7 +36,7 @@ class Module final : public Executable {
   void* context_;
   void* module_ = nullptr;
   std::unique_ptr<void, Release> owner_;  ///< The module, or a library that holds it.
-  std::vector<Function> functions_;       ///< For each step.
+  std::vector<Function> functions_;       ///< For each launch.
   /// A graph may replay what it captured at any later time, so such a module is never unloaded.
   mutable std::atomic<bool> captured_ = false;
 };

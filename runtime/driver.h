@@ -38,20 +38,14 @@ struct Bindings {
 
   Place operator[](const Argument& argument) const {
     if (const auto* tensor = std::get_if<TensorArgument>(&argument)) return tensors[tensor->tensor];
-    return workspace + moved(std::get<WorkspaceArgument>(argument).offset);
+    const std::int64_t offset = std::get<WorkspaceArgument>(argument).offset;
+    return workspace + (sizes != nullptr ? sizing->in_workspace(offset, *sizes) : offset);
   }
-  Place start(const Clear& clear) const { return workspace + moved(clear.offset); }
-  std::int64_t bytes(const Clear& clear) const { return moved(clear.offset + clear.bytes) - moved(clear.offset); }
   /// It may be 0.
   std::int64_t bricks(const Launch& launch) const { return sizes != nullptr ? launch.bricks(*sizes) : 1; }
   std::uint32_t size(int number) const { return static_cast<std::uint32_t>((*sizes)[number]); }
   /// The launch's pointers, and then its run-time sizes in words of the same width.
   std::array<void*, kMaxArguments> words(const Launch& launch) const;
-
- private:
-  std::int64_t moved(std::int64_t offset) const {
-    return sizes != nullptr ? sizing->in_workspace(offset, *sizes) : offset;
-  }
 };
 
 /// A place in a form that can be compared: views may overlap only if they are in the same space.
@@ -73,9 +67,9 @@ class Executable {
  public:
   virtual ~Executable() = default;
 
-  /// Puts the plan's steps on a stream, and allocates nothing. The bindings have been checked.
+  /// Puts the plan's launches on a stream, and allocates nothing. The bindings have been checked.
   virtual void run(void* stream, const Bindings& bindings) const = 0;
-  virtual Resources resources(std::size_t /*step*/) const { return {}; }
+  virtual Resources resources(std::size_t /*number*/) const { return {}; }
   /// For `Plan::binary`.
   virtual std::string binary() const { return {}; }
 };

@@ -38,10 +38,7 @@ std::optional<int> thread_limit() {
 class HostExecutable final : public Executable {
  public:
   explicit HostExecutable(const Plan& plan) : plan_(plan), code_(plan.code) {
-    for (const Step& step : plan.steps) {
-      const auto* launch = std::get_if<Launch>(&step);
-      entries_.push_back(launch != nullptr ? code_.entry(launch->kernel) : nullptr);
-    }
+    for (const Launch& launch : plan.launches) entries_.push_back(code_.entry(launch.kernel));
     std::int64_t bytes = plan.workspace_bytes;
     for (const auto* tensors : {&plan.inputs, &plan.outputs}) {
       for (const TensorInfo& tensor : *tensors) {
@@ -52,14 +49,8 @@ class HostExecutable final : public Executable {
   }
 
   void run(void* /*stream*/, const Bindings& bindings) const override {
-    for (std::size_t step = 0; step < entries_.size(); ++step) {
-      if (const auto* clear = std::get_if<Clear>(&plan_.steps[step])) {
-        std::memset(bindings.start(*clear).pointer(), 0, bindings.bytes(*clear));
-        continue;
-      }
-      const auto& launch = std::get<Launch>(plan_.steps[step]);
-      run_groups(entries_[step], bindings.words(launch).data(), launch.grid.groups * bindings.bricks(launch));
-    }
+    for (auto entry = entries_.begin(); const Launch& launch : plan_.launches)
+      run_groups(*entry++, bindings.words(launch).data(), launch.grid.groups * bindings.bricks(launch));
   }
 
  private:
@@ -88,7 +79,7 @@ class HostExecutable final : public Executable {
 
   const Plan& plan_;
   HostCode code_;
-  std::vector<HostCode::Entry> entries_;  ///< For each step.
+  std::vector<HostCode::Entry> entries_;  ///< For each launch.
   bool small_;
 };
 

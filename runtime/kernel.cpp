@@ -111,10 +111,7 @@ Kernel load(std::shared_ptr<const Plan> plan, const Device& device) {
            plan->target.architecture, device.info().id, device.info().name);
   }
   std::size_t most = plan->inputs.size() + plan->outputs.size();
-  for (const Step& step : plan->steps) {
-    if (const auto* launch = std::get_if<Launch>(&step))
-      most = std::max(most, launch->arguments.size() + launch->sizes.size());
-  }
+  for (const Launch& launch : plan->launches) most = std::max(most, launch.arguments.size() + launch.sizes.size());
   if (most > kMaxArguments) refuse("the program needs {} tensors at once, and the limit is {}", most, kMaxArguments);
   auto executable = device.driver().load(*plan);
   return Kernel(std::make_shared<LoadedPlan>(LoadedPlan{device, std::move(plan), std::move(executable)}));

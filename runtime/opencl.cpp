@@ -73,32 +73,20 @@ class Program final : public Executable {
       throw Error("the OpenCL driver rejects the generated code:\n" +
                   query_text(cl.GetProgramBuildInfo, program_.get(), device, CL_PROGRAM_BUILD_LOG));
     }
-    for (const Step& step : plan.steps) {
-      auto& kernel = kernels_.emplace_back();
-      if (const auto* launch = std::get_if<Launch>(&step)) {
-        kernel = create("find a kernel", cl.ReleaseKernel, cl.CreateKernel, program_.get(), launch->kernel.c_str());
-      }
-    }
+    for (const Launch& launch : plan.launches)
+      kernels_.push_back(
+          create("find a kernel", cl.ReleaseKernel, cl.CreateKernel, program_.get(), launch.kernel.c_str()));
   }
 
   void run(void* stream, const Bindings& bindings) const override {
     const InOrder queue(stream);
     const std::scoped_lock lock(arguments_mutex_);
-    for (std::size_t step = 0; step < kernels_.size(); ++step) {
-      if (const auto* clear = std::get_if<Clear>(&plan_.steps[step])) {
-        const Place place = bindings.start(*clear);
-        const cl_uchar zero = 0;
-        queue.enqueue("clear memory", &Api::EnqueueFillBuffer, buffer_of(place), &zero, 1, place.offset,
-                      bindings.bytes(*clear));
-      } else {
-        launch(queue, kernels_[step].get(), std::get<Launch>(plan_.steps[step]), bindings);
-      }
-    }
+    for (std::size_t i = 0; i < kernels_.size(); ++i) launch(queue, kernels_[i].get(), plan_.launches[i], bindings);
   }
 
-  Resources resources(std::size_t step) const override {
+  Resources resources(std::size_t number) const override {
     const auto bytes =
-        query<cl_ulong>(api().GetKernelWorkGroupInfo, kernels_[step].get(), device_, CL_KERNEL_LOCAL_MEM_SIZE);
+        query<cl_ulong>(api().GetKernelWorkGroupInfo, kernels_[number].get(), device_, CL_KERNEL_LOCAL_MEM_SIZE);
     return {.local_bytes = static_cast<std::int64_t>(bytes)};
   }
 
@@ -134,7 +122,7 @@ class Program final : public Executable {
   const Plan& plan_;
   cl_device_id device_;
   Owned<cl_program> program_;
-  std::vector<Owned<cl_kernel>> kernels_;  ///< For each step.
+  std::vector<Owned<cl_kernel>> kernels_;  ///< For each launch.
   mutable std::mutex arguments_mutex_;     ///< A `cl_kernel` holds its arguments until it is enqueued.
 };
 

@@ -39,7 +39,6 @@ struct Api {
   KILN_FUNCTION(GetKernelWorkGroupInfo);
   KILN_FUNCTION(ReleaseKernel);
   KILN_FUNCTION(EnqueueNDRangeKernel);
-  KILN_FUNCTION(EnqueueFillBuffer);
   KILN_FUNCTION(EnqueueWriteBuffer);
   KILN_FUNCTION(EnqueueReadBuffer);
   KILN_FUNCTION(EnqueueCopyBuffer);

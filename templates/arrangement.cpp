@@ -383,7 +383,7 @@ Steps lower(const Problem& problem, const Anchor& anchor, const Arrangement& arr
   Steps steps;
   for (const auto& [variant, is_used] : {std::pair(&holding, 1 - is_long), std::pair(&looping, is_long)}) {
     for (auto& step : Lowering(problem, anchor, *variant, memory).run()) {
-      auto& kernel = std::get<kir::Kernel>(steps.emplace_back(std::move(step)));
+      kir::Kernel& kernel = steps.emplace_back(std::move(step));
       kernel.bricks = kernel.bricks * is_used;
       kernel.comment = variant == &holding ? "For rows that fit in one brick." : "For longer rows.";
     }

@@ -99,19 +99,15 @@ Steps lower(const Problem& problem, const Schedule& schedule, const std::string&
   const bool has_second_pass = problem.group.totals && !makes_totals(schedule);
   Steps steps =
       has_second_pass ? with_totals_afterwards(problem, schedule, memory) : steps_of(problem, schedule, memory);
-  const auto kernels =
-      std::ranges::count_if(steps, [](const auto& step) { return std::holds_alternative<kir::Kernel>(step); });
   const bool rough_math = problem.target.is_simt() && tolerates_rough_math(problem.group);
   int number = 0;
-  for (auto& step : steps) {
-    auto* kernel = std::get_if<kir::Kernel>(&step);
-    if (kernel == nullptr) continue;
-    kernel->name = kernels == 1 ? name : fmt::format("{}_pass{}", name, ++number);
-    kernel->comment = fmt::format("{}: {}\n{} work-groups of {} threads{}\n{}", schedule.template_name,
-                                  to_string(schedule.knobs), kernel->grid.groups, kernel->grid.threads,
-                                  kernel->bricks == 1 ? "" : " for each brick", kernel->comment);
-    kernel->rough_math = rough_math;
-    kir::verify(*kernel);
+  for (kir::Kernel& kernel : steps) {
+    kernel.name = steps.size() == 1 ? name : fmt::format("{}_pass{}", name, ++number);
+    kernel.comment = fmt::format("{}: {}\n{} work-groups of {} threads{}\n{}", schedule.template_name,
+                                 to_string(schedule.knobs), kernel.grid.groups, kernel.grid.threads,
+                                 kernel.bricks == 1 ? "" : " for each brick", kernel.comment);
+    kernel.rough_math = rough_math;
+    kir::verify(kernel);
   }
   return steps;
 }

@@ -3,7 +3,6 @@
 #include <functional>
 #include <map>
 #include <string_view>
-#include <variant>
 #include <vector>
 
 #include "ir/group.h"
@@ -54,7 +53,8 @@ class Memory {
   Cuts cuts_;
 };
 
-using Steps = std::vector<std::variant<kir::Kernel, Clear>>;
+/// Kernels, in the order of their launches.
+using Steps = std::vector<kir::Kernel>;
 
 /// A way to run groups of some structure.
 struct Template {

@@ -97,12 +97,11 @@ Explanation explain(const Spec& given, const Device& device) {
     result.flops += result.groups.back().flops;
   }
   const Kernel kernel = compile(spec, device);
-  for (std::size_t step = 0; step < plan.steps.size(); ++step) {
-    const auto* launch = std::get_if<Launch>(&plan.steps[step]);
-    if (launch == nullptr) continue;
-    const runtime::Resources resources = kernel.loaded().executable->resources(step);
-    result.groups[compilation.group_of_step[step]].launches.push_back(
-        {launch->kernel, launch->grid.groups, launch->grid.threads, resources.local_bytes, resources.registers});
+  for (std::size_t i = 0; i < plan.launches.size(); ++i) {
+    const Launch& launch = plan.launches[i];
+    const runtime::Resources resources = kernel.loaded().executable->resources(i);
+    result.groups[compilation.group_of_kernel[i]].launches.push_back(
+        {launch.kernel, launch.grid.groups, launch.grid.threads, resources.local_bytes, resources.registers});
   }
   return result;
 }

@@ -88,7 +88,7 @@ std::vector<Array> run(const Device& device, const std::string& source, Launch l
     launch.arguments.emplace_back(TensorArgument{static_cast<int>(places.size())});
     places.push_back(runtime::Place::of(buffers.emplace_back(upload(device, encode(array)))));
   }
-  plan.steps.emplace_back(std::move(launch));
+  plan.launches.push_back(std::move(launch));
   const auto executable = device.driver().load(plan);
   executable->run(device.stream().native(), {.tensors = places});
   for (std::size_t place = 0; place < arrays.size(); ++place) {

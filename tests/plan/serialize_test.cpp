@@ -7,15 +7,14 @@ namespace kiln {
 namespace {
 
 Plan example() {
-  return {.target = ptx_target("sm_80"),
-          .inputs = {{"x", {.dtype = DType::bf16, .shape = {3, 5}, .strides = {-5, 1}, .offset = 1}}},
-          .outputs = {{"y", TensorType::dense(DType::u8, {}), 0}},
-          .steps = {Clear{16, 4}, Launch{"main",
-                                         {.groups = std::int64_t{1} << 40, .team = 2},
-                                         {TensorArgument{1}, WorkspaceArgument{16}}}},
-          .workspace_bytes = 32,
-          .source = "text",
-          .code = std::string("\0\xff\xfe", 3)};
+  return {
+      .target = ptx_target("sm_80"),
+      .inputs = {{"x", {.dtype = DType::bf16, .shape = {3, 5}, .strides = {-5, 1}, .offset = 1}}},
+      .outputs = {{"y", TensorType::dense(DType::u8, {}), 0}},
+      .launches = {{"main", {.groups = std::int64_t{1} << 40, .team = 2}, {TensorArgument{1}, WorkspaceArgument{16}}}},
+      .workspace_bytes = 32,
+      .source = "text",
+      .code = std::string("\0\xff\xfe", 3)};
 }
 
 TEST_CASE("a plan survives storage") {
@@ -24,9 +23,8 @@ TEST_CASE("a plan survives storage") {
   CHECK(plan.inputs == example().inputs);
   CHECK(plan.outputs == example().outputs);
   CHECK(plan.code == example().code);
-  CHECK(std::get<Clear>(plan.steps[0]).offset == 16);
-  CHECK(std::get<Launch>(plan.steps[1]).grid.groups == std::int64_t{1} << 40);
-  CHECK(std::get<Launch>(plan.steps[1]).arguments == std::get<Launch>(example().steps[1]).arguments);
+  CHECK(plan.launches[0].grid.groups == std::int64_t{1} << 40);
+  CHECK(plan.launches[0].arguments == example().launches[0].arguments);
 }
 
 TEST_CASE("any damage to a stored plan is refused") {

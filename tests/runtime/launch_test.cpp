@@ -43,13 +43,12 @@ constexpr const char* kPtx = R"(.version 6.0
 
 const TensorType kFour = TensorType::dense(DType::i32, {4});
 
-/// y = x + 1, if the workspace is cleared first.
+/// y = x + 1 + the fifth word of the workspace.
 Plan increment(const Device& device) {
   return {.target = device.driver().target(),
           .inputs = {{"x", kFour}},
           .outputs = {{"y", kFour}},
-          .steps = {Clear{16, 4},
-                    Launch{"add", {.groups = 4}, {TensorArgument{0}, TensorArgument{1}, WorkspaceArgument{16}}}},
+          .launches = {{"add", {.groups = 4}, {TensorArgument{0}, TensorArgument{1}, WorkspaceArgument{16}}}},
           .workspace_bytes = 32,
           .source = kSource,
           .code = kPtx};
@@ -59,7 +58,7 @@ Kernel load(const Plan& plan, const Device& device) { return runtime::load(std::
 
 void check_increments(const Plan& plan, const Device& device) {
   const Buffer data = upload<int>(device, {1, 2, 3, 4, 0, 0, 0, 0});
-  const Buffer workspace = upload(device, std::vector<int>(8, 100));
+  const Buffer workspace = upload(device, std::vector{100, 100, 100, 100, 0, 100, 100, 100});
   load(plan, device).launch(device.stream(), {data.view(kFour), {}}, {{data.at(16), DType::i32, {4}}}, workspace);
   CHECK(download<int>(device.stream(), data) == std::vector{1, 2, 3, 4, 2, 3, 4, 5});
 }
@@ -77,7 +76,7 @@ TEST_CASE("a plan runs from its source, and without it once the driver has compi
 TEST_CASE("a cooperative launch is cut to the work-groups that are resident") {
   on_devices({"cuda"}, [](const Device& device) {
     Plan plan = increment(device);
-    Grid& grid = std::get<Launch>(plan.steps[1]).grid;
+    Grid& grid = plan.launches[0].grid;
     grid.team = 2;
     check_increments(plan, device);
     grid.groups = grid.team = 1 << 20;
@@ -126,7 +125,7 @@ TEST_CASE("a launch allocates nothing") {
   if (allocations == 0) return static_cast<void>(std::puts("[skipped] counting allocations: a sanitizer makes them"));
   on_devices({"opencl", "cuda"}, [](const Device& device) {
     Plan plan = increment(device);
-    if (device.info().kind == DeviceKind::opencl) plan.steps.clear();
+    if (device.info().kind == DeviceKind::opencl) plan.launches.clear();
     const Kernel kernel = load(plan, device);
     const Stream stream = device.stream();
     const Buffer data(device, 64);
