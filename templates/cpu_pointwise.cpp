@@ -90,17 +90,31 @@ double map_cost(const Target& target, const Anchor& anchor, const Cell& cell, co
   return cost * (0.1 + cell.accesses) * distance(kept.items(), 8, 0.05) * distance(run, 16, 0.05);
 }
 
-double window_cost(const Target& target, const Cell& cell, const Arrangement& arrangement) {
+/// Whether each term calls a math function that it shares with no other.
+bool has_costly_terms(const Anchor& anchor) {
+  constexpr int kLeastCost = 8;
+  return std::ranges::any_of(anchor.stages.front().reductions, [](const ir::Reduce& reduce) {
+    return std::ranges::any_of(ir::post_order({&reduce.term, 1}), [&](const ir::Expr& node) {
+      const auto* apply = node.as<ir::Apply>();
+      return apply != nullptr && is_real(node.type()) && ir::info(apply->op).cost >= kLeastCost &&
+             node.free_variables() == reduce.term.free_variables();
+    });
+  });
+}
+
+double window_cost(const Target& target, const Anchor& anchor, const Cell& cell, const Arrangement& arrangement) {
   const Tiling& kept = arrangement.kept;
   const int sums = kept.items();
   const int terms = sums * arrangement.reduced.items();
   const bool spills = sums * 4 > target.register_bytes / target.vector_bytes * 3;
   const double run = kept.axes.empty() ? 1 : kept.axes.back().cell_size();
+  // The functions of a cell's terms run side by side, and more than a dozen spill.
+  const double crowding = has_costly_terms(anchor) ? std::max(terms / 12.0, 1.0) : 1;
   // Fewer than eight sums leave multiply-adds waiting for each other, and short runs of memory are slow to fetch.
   return (1.0 / kept.lanes() + cell.accesses) * padding(kept.axes) * padding(arrangement.reduced.axes) *
          distance(std::min(sums, 8), 8, 0.15) *
          (1 + 0.5 * kept.lanes() / run / static_cast<double>(arrangement.reduced.steps())) * (1 + terms / 400.0) *
-         (spills ? 2 : 1);
+         (spills ? 2 : 1) * crowding;
 }
 
 /// The arrangements that share one shape of cell.
@@ -127,7 +141,7 @@ class Options {
         const std::optional<Arrangement> arrangement = arrange(knobs);
         if (!arrangement) continue;
         candidates.add(knobs, is_map ? map_cost(target_, anchor_, cell_, *arrangement)
-                                     : window_cost(target_, cell_, *arrangement));
+                                     : window_cost(target_, anchor_, cell_, *arrangement));
       }
     }
   }
