@@ -9,6 +9,8 @@
 #include <map>
 #include <vector>
 
+#include "support/arithmetic.h"
+
 namespace kiln::codegen {
 namespace {
 
@@ -37,15 +39,30 @@ bool has_polynomial(const llvm::BasicBlock& block) {
 /// An instruction is in the chain of the last vector that it depends on to be loaded.
 struct Place {
   int chain = 0;
-  int step = 0;
+  int64_t step = 0;
 };
 
-/// Takes each chain's first step, then each one's second, and so on. Accesses to memory keep their order.
+bool starts_chain(const llvm::Instruction& instruction) {
+  return instruction.mayReadFromMemory() && instruction.getType()->isVectorTy();
+}
+
+/// How many chains run side by side: all of a few, or else as many as have room in the registers.
+int64_t batch_size(const llvm::BasicBlock& block) {
+  constexpr int kMostInOneBatch = 8;
+  constexpr int kUsualBatch = 6;
+  const int64_t chains = llvm::count_if(block, starts_chain);
+  return chains <= kMostInOneBatch ? kMostInOneBatch : ceil_div(chains, ceil_div(chains, kUsualBatch));
+}
+
+/// Takes the first step of each chain in a batch, then each one's second, and so on. Accesses to memory keep their
+/// order.
 void take_chains_in_turn(llvm::BasicBlock& block) {
+  const int64_t batch = batch_size(block);
+  const auto longest = static_cast<int64_t>(block.size());
   llvm::DenseMap<const llvm::Value*, Place> places;
-  std::vector<int> lengths = {0};
-  std::multimap<int, llvm::Instruction*> by_step;
-  int last_access = 0;
+  std::vector<int64_t> next_steps = {0};
+  std::multimap<int64_t, llvm::Instruction*> by_step;
+  int64_t last_access = 0;
   for (llvm::Instruction& instruction :
        llvm::make_range(block.getFirstNonPHIIt(), block.getTerminator()->getIterator())) {
     Place place;
@@ -53,11 +70,11 @@ void take_chains_in_turn(llvm::BasicBlock& block) {
       const Place source = places.lookup(operand);
       place = {std::max(place.chain, source.chain), std::max(place.step, source.step)};
     }
-    if (instruction.mayReadFromMemory() && instruction.getType()->isVectorTy()) {
-      place.chain = static_cast<int>(lengths.size());
-      lengths.push_back(0);
+    if (starts_chain(instruction)) {
+      place.chain = static_cast<int>(next_steps.size());
+      next_steps.push_back((place.chain - 1) / batch * longest);
     }
-    if (place.chain > 0) place.step = std::max(place.step, lengths[place.chain]++);
+    if (place.chain > 0) place.step = std::max(place.step, next_steps[place.chain]++);
     if (instruction.mayReadOrWriteMemory()) place.step = last_access = std::max(place.step, last_access);
     places[&instruction] = place;
     by_step.emplace(place.step, &instruction);
