@@ -1,9 +1,9 @@
 #include <algorithm>
-#include <numeric>
 
 #include "templates/arranger.h"
 #include "templates/candidates.h"
 #include "templates/cells.h"
+#include "templates/emitter.h"
 
 namespace kiln::templates {
 namespace {
@@ -56,13 +56,26 @@ std::optional<Arrangement> arrange_cells(const Anchor& anchor, Cells cells, cons
   return arrangement;
 }
 
-/// Where memory sets the pace, the small tensors cost little, and an output that cannot be streamed is read as well.
-double accesses_beside_memory(const Anchor& anchor, const Cell& cell, const Arrangement& arrangement) {
+/// Whether cells write several runs within a page, which a processor cannot follow to fetch ahead.
+bool has_close_runs(const Touch& output, const std::vector<AxisTiling>& axes) {
+  constexpr double kPageBytes = 4096;
+  return axes.back().cells() > 1 && std::any_of(axes.begin(), axes.end() - 1, [&](const AxisTiling& tiled) {
+           return tiled.patch > 1 && output.stride(tiled.axis.variable()) * size_of(output.type->dtype) <= kPageBytes;
+         });
+}
+
+/// Beside a large output, the tensors that stay in the first cache cost little, and the order of the writes counts.
+double map_accesses(const Anchor& anchor, const Cell& cell) {
+  constexpr double kFirstCacheBytes = 32 << 10;
   constexpr double kInCache = 0.25;
-  constexpr double kUnstreamed = 1.5;
-  const std::vector<double> each = cell.cells.accesses_by_touch();
-  const double large = std::accumulate(each.begin(), each.begin() + std::ssize(anchor.survey.large_touches()), 0.0);
-  return (large + kInCache * (cell.accesses - large)) * (arrangement.streamed ? 1 : kUnstreamed);
+  constexpr double kOutOfOrder = 1.5;
+  const Touch& output = anchor.survey.largest_store();
+  if (output.bytes < kLeastStreamedBytes) return cell.accesses;
+  double total = 0;
+  for (auto touch = anchor.survey.touches().begin(); const double accesses : cell.cells.accesses_by_touch())
+    total += accesses * (touch++->bytes <= kFirstCacheBytes ? kInCache : 1);
+  const bool is_slow = cell.cells.outgrows_caches() ? !cell.cells.streams() : has_close_runs(output, cell.cells.kept());
+  return total * (is_slow ? kOutOfOrder : 1);
 }
 
 double map_cost(const Target& target, const Anchor& anchor, const Cell& cell, const Arrangement& arrangement) {
@@ -75,11 +88,7 @@ double map_cost(const Target& target, const Anchor& anchor, const Cell& cell, co
   const int lanes = is_costly ? kWidestVector : natural;
   const double cost = padding(kept.axes) * distance(kept.lanes(), lanes, 0.1);
   const double length = distance(kept.items() * kept.lanes(), (is_costly ? 4 : 8) * natural, 0.05);
-  if (!crossing_axis(anchor.survey, kept.axes)) {
-    const bool waits_for_memory = cell.cells.outgrows_caches();
-    return cost * (0.1 + (waits_for_memory ? accesses_beside_memory(anchor, cell, arrangement) : cell.accesses)) *
-           length;
-  }
+  if (!crossing_axis(anchor.survey, kept.axes)) return cost * (0.1 + map_accesses(anchor, cell)) * length;
   const auto run = static_cast<double>(kept.axes.back().neighbours * kept.axes.back().cell_size());
   if (arrangement.staged) {
     const auto accesses = static_cast<double>(anchor.survey.large_touches().size()) / std::min(kept.lanes(), lanes);
