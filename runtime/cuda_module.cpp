@@ -13,22 +13,28 @@ namespace {
 /// The first version of the driver whose graphs can hold a launch that overlaps the one before it.
 constexpr int kOverlapsInGraphs = 12030;
 
+/// Whether to have the driver assemble a plan's kernels on a thread each. Those threads print their remarks, whatever
+/// logs are given, and the assembler often has some about asynchronous multiplies.
+bool assembles_in_parallel(const Plan& plan) {
+  constexpr int kFirstVersion = 13000;
+  return plan.launches.size() > 1 && plan.code.find("wgmma.") == std::string::npos &&
+         get("give its version", api().DriverGetVersion) >= kFirstVersion;
+}
+
 /// Null if the driver is too old for it, or rejects the code. Unlike a module, a library is compiled without the
 /// context's lock, so that other threads can compile and launch meanwhile.
 void* try_library(const Plan& plan) {
   if (api().LibraryLoadData == nullptr) return nullptr;
-  // Without logs, the driver would print ptxas's remarks.
+  // Without logs, the driver would print the assembler's remarks.
   std::array<char, 256> log{};
   std::array options = {kJitInfoLog, kJitInfoLogSize, kJitErrorLog, kJitErrorLogSize, kJitThreads};
   void* const size = reinterpret_cast<void*>(log.size() - 1);
   std::array<void*, 5> values = {log.data(), size, log.data(), size, reinterpret_cast<void*>(plan.launches.size())};
-  const bool has_threads = plan.launches.size() > 1 && get("give its version", api().DriverGetVersion) >= 13000;
-  const unsigned count = options.size() - (has_threads ? 0 : 1);
+  const unsigned count = options.size() - (assembles_in_parallel(plan) ? 0 : 1);
   void* library = nullptr;
-  return api().LibraryLoadData(&library, plan.code.c_str(), options.data(), values.data(), count, nullptr, nullptr,
-                               0) == 0
-             ? library
-             : nullptr;
+  const Status status =
+      api().LibraryLoadData(&library, plan.code.c_str(), options.data(), values.data(), count, nullptr, nullptr, 0);
+  return status == 0 ? library : nullptr;
 }
 
 void* load_module(const Plan& plan) {
