@@ -127,6 +127,10 @@ R"({share_left}
 {"commit_multiplies", "void $self(void", R"(__asm__ volatile("wgmma.commit_group.sync.aligned;" ::: "memory");)", ""},
 {"await_multiplies_{count}", "void $self(void",
 R"(__asm__ volatile("wgmma.wait_group.sync.aligned {count};" ::: "memory");)", ""},
+// The exit is never taken. Without it, NVIDIA's assembler may move reads of the sums ahead of the wait.
+{"end_multiplies", "void $self(void",
+R"(__asm__ volatile("{{ .reg .pred p; .reg .b32 depth; wgmma.wait_group.sync.aligned 0;"
+      " mov.u32 depth, %%nctaid.z; setp.ne.u32 p, depth, 1; @p exit; }}" ::: "memory");)", ""},
 {"settle_{count}", "void $self(float* sums", R"(__asm__ volatile("" : {settled});)", ""},
 };
 static_assert(std::size(kSpellings) == static_cast<std::size_t>(HardwareOp::settle) + 1);

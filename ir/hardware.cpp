@@ -28,6 +28,7 @@ constexpr HardwareInfo kOperations[] = {
     {"multiply_async",      90,   2,        2,       true},
     {"commit_multiplies",   90,   0,        0,       false},
     {"await_multiplies",    90,   0,        0,       false},
+    {"end_multiplies",      90,   0,        0,       false},
     {"settle",              90,   1,        0,       false},
 };
 // clang-format on

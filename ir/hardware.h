@@ -47,6 +47,7 @@ enum class HardwareOp : std::uint8_t {
   multiply_async,
   commit_multiplies,  ///< Like `commit_copies`.
   await_multiplies,   ///< Like `await_copies`.
+  end_multiplies,     ///< Waits for them all, after a loop that leaves some in flight.
   settle,             ///< [sums]: keeps accesses to `count` sums on their side of a wait for multiplies.
 };
 

@@ -176,7 +176,7 @@ void Multiplier::add_step(const Stage& stage, const Corner& corner, const std::f
 }
 
 void Multiplier::finish() {
-  if (runs_on()) await_rounds(0);
+  if (runs_on()) builder_.emit(Hardware{HardwareOp::end_multiplies});
   if (tiling_.products == 1) settle(sums_);
 }
 

@@ -143,6 +143,27 @@ TEST_CASE("each way to share out a work-group's tasks gives the results of plain
   });
 }
 
+TEST_CASE("sums that go straight to the output are not read before their last round has finished") {
+  const Spec spec =
+      with(layer("matmul", DType::bf16, {{"a", {16, 1024}}, {"b", {1024, 256}}, {"y"}}, {}), {{"relay", 1},
+                                                                                              {"teams", 1},
+                                                                                              {"tray", 0},
+                                                                                              {"splits", 1},
+                                                                                              {"swap", 0},
+                                                                                              {"threads", 128},
+                                                                                              {"tile_n0", 128},
+                                                                                              {"tile_k0", 128},
+                                                                                              {"stages", 4}});
+  CHECK(emit(spec, {"ptx", "sm_90a"}, Stage::ptx).find("@p exit") != std::string::npos);
+  testing::on_devices({"cuda"}, [&](const Device& device) {
+    if (device.info().architecture != "sm_90a") {
+      MESSAGE("skipped: only sm_90a has relays");
+      return;
+    }
+    CHECK(check(spec, device).front().passed());
+  });
+}
+
 TEST_CASE("the copy engine brings only operands that are boxes of aligned memory") {
   Spec spec = with(layer("matmul", DType::f16, {{"a", {256, 128}}, {"b", {128, 64}}, {"y"}}, {}),
                    {{"box_left", 1}, {"swap", 0}});
