@@ -119,9 +119,11 @@ void guard(Operand& operand, const ir::Program& program) {
 void find_vector(Operand& operand, const Index& address) {
   if (operand.dimensions.empty() || operand.dimensions.front().stride != 1) return;
   const Variable& along = operand.dimensions.front().variable;
+  // What is computed may have any lanes: its loads find their own width.
+  const bool is_packed = !operand.value.as<ir::Access>() && !address.coefficient(along);
   for (int width = kAlignment / size_of(operand.value.type()); width > 1; width /= 2) {
-    const std::optional<int64_t> misalignment = ((address - along) % width).as_constant();
-    if (!misalignment || address.coefficient(along) != 1) continue;
+    const std::optional<int64_t> misalignment = is_packed ? 0 : ((address - along) % width).as_constant();
+    if (!misalignment || (!is_packed && address.coefficient(along) != 1)) continue;
     const Index start = Index(Variable("vector", along.range())) * width - *misalignment;
     const auto is_uniform = [&](const Condition& condition) {
       return condition.substitute({{along, start}}) == condition.substitute({{along, start + (width - 1)}});
@@ -173,7 +175,11 @@ std::optional<Array> array_of(const Operand& operand, const ir::Program& program
 void order_dimensions(std::vector<Dimension>& dimensions, const Index& address) {
   for (Dimension& dimension : dimensions) {
     const Variable& along = dimension.variable;
-    dimension.stride = (address.substitute({{along, 1}}) - address.substitute({{along, 0}})).constant();
+    const auto distance = [&](int steps) {
+      return (address.substitute({{along, steps}}) - address.substitute({{along, 0}})).constant();
+    };
+    // Several steps may share an element, as packed weights do.
+    dimension.stride = distance(1) != 0 ? distance(1) : ceil_div(std::abs(distance(kAlignment)), kAlignment);
   }
   std::ranges::sort(dimensions, {}, [](const Dimension& dimension) {
     return dimension.stride == 0 ? std::numeric_limits<int64_t>::max() : std::abs(dimension.stride);
