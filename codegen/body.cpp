@@ -198,6 +198,8 @@ void BodyPrinter::print(const kir::Call& call, kir::Value result) {
       return print_on_address("arrive");
     case kir::Builtin::await:
       return print_on_address("await");
+    case kir::Builtin::increment:
+      return print_on_address("increment");
     case kir::Builtin::prefetch:
       return print_on_address(call.operands.empty() ? "prefetch" : "prefetch_if");
     case kir::Builtin::cluster_barrier:

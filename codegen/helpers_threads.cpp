@@ -32,6 +32,9 @@ void $self(__global const void* p, int wanted) {
 })"},
 {"prefetch_if", kAlways, "void $self(__global const void* p, int wanted) {}"},
 
+{"increment", kOpenCl, "void $self(__local uint* counter) { atomic_inc(counter); }"},
+{"increment", kAlways, "void $self(__local uint* counter) { __atomic_fetch_add(counter, 1, /* relaxed */ 0); }"},
+
 {"arrive", kPtx, R"(
 void $self(__global uint* counter) {
   __asm__ volatile("red.release.gpu.global.add.u32 [%0], 1;" :: "l"(counter) : "memory");

@@ -271,7 +271,7 @@ std::optional<Operator> combiner_of(Reducer reducer) {
 }
 
 std::string_view name_of(Reducer reducer) {
-  constexpr std::array<std::string_view, 8> kNames = {"sum", "prod", "max", "min", "mean", "var", "argmax", "argmin"};
+  constexpr std::array kNames = {"sum", "prod", "max", "min", "mean", "var", "argmax", "argmin", "sum_exp"};
   return kNames[static_cast<std::size_t>(reducer)];
 }
 

@@ -73,7 +73,8 @@ struct Bind {
   Expr body;
 };
 
-enum class Reducer : std::uint8_t { sum, prod, max, min, mean, var, argmax, argmin };
+/// No program has `sum_exp`, the sum of `exp(term - greatest term)`. Templates use it to make one pass out of two.
+enum class Reducer : std::uint8_t { sum, prod, max, min, mean, var, argmax, argmin, sum_exp };
 std::string_view name_of(Reducer reducer);
 /// The operator that combines two terms, if the reducer is no more than that.
 std::optional<Operator> combiner_of(Reducer reducer);

@@ -107,6 +107,7 @@ enum class Builtin : std::uint8_t {
   shuffle_xor,  ///< (scalar, constant mask): the scalar of the thread whose number differs by the mask, in a subgroup.
   arrive,       ///< Adds 1 to the `u32` at the address, after this work-group's writes before its last barrier.
   await,        ///< (count): waits until the `u32` at the address reaches the count, and sees the writes made before.
+  increment,    ///< Adds 1 to the local `u32` at the address, atomically.
   prefetch,     ///< () or (wanted): asks for the line at the address to be cached. It may lie outside its buffer.
 };
 
@@ -114,7 +115,7 @@ enum class Builtin : std::uint8_t {
 struct Call {
   Builtin builtin;
   std::vector<Value> operands;
-  Address address;  ///< Of `arrive`, `await` and `prefetch`.
+  Address address;  ///< Of `arrive` and all after it.
 };
 
 /// One of the operations in `ir/hardware.h`.

@@ -11,7 +11,7 @@ namespace {
 constexpr std::array kSpaceNames = {"global", "local", "thread"};
 constexpr std::array kBuiltinNames = {"thread_id", "group_id", "group_count",     "size",        "map",    "any",
                                       "all",       "barrier",  "cluster_barrier", "shuffle_xor", "arrive", "await",
-                                      "prefetch"};
+                                      "increment", "prefetch"};
 
 class Printer {
  public:

@@ -1,7 +1,7 @@
 kiln_layer(templates kiln_ir)
 
 # The files of each folder share all their headers, which take longer to compile than their own code does.
-foreach(folder blocked contraction)
+foreach(folder blocked contraction scatter)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   target_sources(kiln_templates PRIVATE ${sources})
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})

@@ -121,9 +121,7 @@ class TripMerger {
 
   static Values flatten(const States& states) {
     Values values;
-    for (const std::vector<State>& tile : states) {
-      for (const State& state : tile) values.insert(values.end(), state.fields.begin(), state.fields.end());
-    }
+    for (const std::vector<State>& tile : states) std::ranges::copy(templates::flatten(tile), back_inserter(values));
     return values;
   }
 
@@ -131,8 +129,8 @@ class TripMerger {
     States states(reductions_.size());
     auto next = values.begin();
     for (std::size_t r = 0; r < reductions_.size(); ++r) {
-      const auto fields = std::ssize(Reducer::fields(reductions_[r]));
-      for (int item = 0; item < items_; ++item, next += fields) states[r].push_back({Values(next, next + fields)});
+      const auto first = std::exchange(next, next + std::ssize(Reducer::fields(reductions_[r])) * items_);
+      states[r] = templates::unflatten({first, next}, items_);
       for (const State& state : states[r])
         emitter_.named(std::string(name_of(reductions_[r].reducer)) + "_so_far", state.fields[0]);
     }

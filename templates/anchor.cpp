@@ -5,6 +5,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "templates/evaluator.h"
+
 namespace kiln::templates {
 
 using ir::Expr;
@@ -59,6 +61,27 @@ std::optional<Stage> make_stage(const std::vector<Expr>& nodes, const std::vecto
   return stage;
 }
 
+/// Moves a stage that is only `sum(exp(term - max(term)))` into the stage of that maximum, unless the stores along the
+/// row need those exponentials too.
+void rescale_on_the_way(std::vector<Stage>& stages, const std::vector<ir::Store>& spread_stores) {
+  if (stages.size() < 2 || stages[1].reductions.size() > 1) return;
+  const ir::Reduce& sum = stages[1].reductions.front();
+  std::vector<Expr> values;
+  std::ranges::transform(spread_stores, back_inserter(values), &ir::Store::value);
+  const auto is_outside = [](const Expr& node) { return node.as<ir::Reduce>() == nullptr; };
+  if (sum.reducer != ir::Reducer::sum || std::ranges::count(ir::post_order(values, is_outside), sum.term) > 0) return;
+  for (const auto& [node, reduction] : std::vector(stages[0].results)) {
+    ir::Reduce& greatest = stages[0].reductions[reduction];
+    if (greatest.reducer != ir::Reducer::max || !is_real(node.type()) || greatest.condition != sum.condition ||
+        sum.term != ir::apply(ir::Operator::exp, {ir::apply(ir::Operator::subtract, {greatest.term, node})}))
+      continue;
+    greatest.reducer = ir::Reducer::sum_exp;
+    for (const Stage::Result& result : stages[1].results) stages[0].results.push_back({result.node, reduction});
+    stages.erase(stages.begin() + 1);
+    return;
+  }
+}
+
 Survey survey_of(const Problem& problem, const std::vector<Variable>& reduced, const std::vector<Stage>& stages,
                  std::vector<Expr> values = {}) {
   std::vector<Variable> variables = problem.group.domain;
@@ -99,6 +122,26 @@ int Anchor::shared_values() const {
       ir::post_order(values, [&](const Expr& node) { return is_of_point(node) && !computed.contains(node); });
   return static_cast<int>(
       std::ranges::count_if(needed, [&](const Expr& node) { return is_of_point(node) && computed.contains(node); }));
+}
+
+std::vector<ir::Condition> Anchor::guards_of(const Touch& input) const {
+  std::vector<Expr> roots;
+  for (const auto* stores : {&row_stores, &spread_stores})
+    std::ranges::transform(*stores, back_inserter(roots), &ir::Store::value);
+  std::ranges::transform(totals, back_inserter(roots), &ir::Reduce::term);
+  for (const Stage& stage : stages) {
+    for (const ir::Reduce& reduce : stage.reductions)
+      roots.push_back(
+          ir::apply(ir::Operator::select, {reduce.condition, reduce.term, ir::constant(reduce.term.type(), 0)}));
+  }
+  std::vector<ir::Condition> guards = templates::guards_of(input.access(), roots);
+  // A guard inside a reduction or a binding may use its variables.
+  const auto is_placed = [&](const Variable& one) {
+    return std::ranges::count(kept, one) + std::ranges::count(reduced, one) > 0;
+  };
+  std::erase_if(guards,
+                [&](const ir::Condition& guard) { return !std::ranges::all_of(guard.index().variables(), is_placed); });
+  return guards;
 }
 
 double Anchor::band_points() const {
@@ -143,6 +186,8 @@ std::optional<Anchor> find_anchor(const Problem& problem) {
     const auto used = std::ranges::count_if(spread, [&](const Variable& variable) { return uses(store, variable); });
     (used == 0 ? anchor.row_stores : anchor.spread_stores).push_back(store);
   }
+  // A CPU finds the row in its cache the second time.
+  if (problem.target.is_simt()) rescale_on_the_way(anchor.stages, anchor.spread_stores);
   return anchor;
 }
 

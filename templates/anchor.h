@@ -35,6 +35,8 @@ struct Anchor {
   bool spreads() const { return !stages.empty() && !spread_stores.empty(); }
   /// How many values of a point the stages compute and the stores need again.
   int shared_values() const;
+  /// Comparisons of indices that hold wherever an input is needed.
+  std::vector<ir::Condition> guards_of(const Touch& input) const;
   /// How many points of a row add to the same total.
   double band_points() const;
   /// Whether each total has one term in every row.

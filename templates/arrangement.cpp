@@ -27,8 +27,18 @@ ir::Layout kept_layout(const Emitter& emitter, const Arrangement& arrangement, c
   return arrangement.kept.layout(step, arrangement.team().number(emitter.thread_id()));
 }
 
-bool has_local_memory(Emitter& emitter) {
-  return std::ranges::count(emitter.kernel().buffers, kir::Space::local, &kir::Buffer::space) > 0;
+void for_steps(Emitter& emitter, const Arrangement& arrangement, const Index& group,
+               const std::function<void(const Index&)>& body) {
+  const int64_t total = arrangement.kept.steps();
+  if (!arrangement.takes_turns || arrangement.steps == 1)
+    return emitter.for_share("step", group / arrangement.parts, arrangement.steps, total, body);
+  const DType counter = emitter.type(emitter.index(total + arrangement.groups())).element;
+  const auto bound = [&](const Index& value) { return emitter.cast(counter, emitter.index(value)); };
+  emitter.loop({"step", total}, bound(group), bound(total), bound(arrangement.groups()), {},
+               [&](const Index& step, const Values&) {
+                 body(step);
+                 return Values{};
+               });
 }
 
 void look_ahead_of_runs(Emitter& emitter, const Survey& survey, int64_t lines) {
@@ -150,23 +160,22 @@ class Lowering {
     const std::vector<Turned> turned =
         turns ? turn_inputs(emitter, anchor_, arrangement.kept, group * arrangement.steps, arrangement.vector_width)
               : std::vector<Turned>();
-    emitter.for_share(
-        "step", group / arrangement.parts, arrangement.steps, arrangement.kept.steps(), [&](const Index& step) {
-          if (arrangement.steps_in_burst > 0) prefetch_burst(emitter, step);
-          if (arrangement.steps_ahead > 0)
-            prefetch_step(emitter, step + arrangement.steps_ahead, group % arrangement.parts);
-          ir::Layout layout = kept_layout(emitter, arrangement, step);
-          // Every row writes its own subtotals, even if they are 0.
-          const bool may_skip = anchor_.totals.empty() || anchor_.sums_columns();
-          emitter.when(may_skip ? may_lie_inside(emitter, arrangement.kept, step, layout) : emitter.boolean(true), [&] {
-            split_interior(emitter, layout, tests, anchor_.reduced, [&](const ir::Layout& rows) {
-              Share share(emitter, anchor_, arrangement, step, rows, group % arrangement.parts);
-              share.read_from(turned);
-              work(share, step);
-              return Values{};
-            });
-          });
+    for_steps(emitter, arrangement, group, [&](const Index& step) {
+      if (arrangement.steps_in_burst > 0) prefetch_burst(emitter, step);
+      if (arrangement.steps_ahead > 0)
+        prefetch_step(emitter, step + arrangement.steps_ahead, group % arrangement.parts);
+      ir::Layout layout = kept_layout(emitter, arrangement, step);
+      // Every row writes its own subtotals, even if they are 0.
+      const bool may_skip = anchor_.totals.empty() || anchor_.sums_columns();
+      emitter.when(may_skip ? may_lie_inside(emitter, arrangement.kept, step, layout) : emitter.boolean(true), [&] {
+        split_interior(emitter, layout, tests, anchor_.reduced, [&](const ir::Layout& rows) {
+          Share share(emitter, anchor_, arrangement, step, rows, group % arrangement.parts);
+          share.read_from(turned);
+          work(share, step);
+          return Values{};
         });
+      });
+    });
   }
 
   Share share_of(Emitter& emitter, const Index& step, const Index& part) const {
@@ -216,6 +225,8 @@ class Lowering {
     kir::Kernel whole = kernel(arrangement_, [&](Emitter& emitter) {
       for_shares(emitter, arrangement_, false, [&](Share& share, const Index&) {
         hold_if_staged(emitter, share);
+        // No compiler moves a later stage's loads ahead of a cluster's barrier.
+        if (arrangement_.parts > 1 && !arrangement_.staged && arrangement_.trips().total() == 1) share.load_inputs();
         run_stages(share,
                    [&](int64_t /*stage*/) { emitter.emit(kir::Call{.builtin = kir::Builtin::cluster_barrier}); });
         store(share);
@@ -231,11 +242,11 @@ class Lowering {
       const ColumnSums sums(emitter, anchor_, arrangement_);
       const bool loops = arrangement_.steps > 1;
       for_shares(emitter, arrangement_, false, [&](Share& share, const Index& step) {
-        if (loops && problem_.target.backend == Backend::ptx) prefetch_step(emitter, step + 1, 0);
+        if (loops && problem_.target.backend == Backend::ptx) prefetch_step(emitter, step + arrangement_.groups(), 0);
         hold_if_staged(emitter, share);
         run_stages(share, [](int64_t /*stage*/) {});
         share.store(sums);
-        if (loops && has_local_memory(emitter)) emitter.barrier();  // The next row merges in the same memory.
+        if (loops) emitter.release_local_memory();
       });
       sums.publish(*subtotals_, emitter.group_id());
     });

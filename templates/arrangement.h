@@ -21,6 +21,8 @@ struct Arrangement {
   bool members_adjacent = true;
   int vector_width = 1;
   int64_t steps = 1;  ///< Of `kept`, that one work-group makes in a loop.
+  /// Whether work-groups take those steps in turn, and so stay near each other in memory; or else each takes a run.
+  bool takes_turns = false;
   int64_t parts = 1;  ///< The work-groups among which a row is split.
   Exchange exchange = Exchange::kernels;
   int resident_groups = 0;     ///< If not 0, how many work-groups must fit on a processor.

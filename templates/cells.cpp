@@ -85,6 +85,7 @@ Cells::Cells(const Anchor& anchor, const Target& target, const Touch& lead, int 
     if (period <= kLongestUnrolledPeriod && period * points() <= 32) (*tiled)->phases = static_cast<int>(period);
   }
   place_lanes(lanes_may_reduce);
+  if (anchor.spreads()) return;
   // Taps are on the side that the threads do not spread over.
   std::vector<AxisTiling>& taps = lanes_may_reduce ? kept_ : reduced_;
   for (auto tiled = taps.rbegin(); tiled != taps.rend(); ++tiled) {
@@ -118,6 +119,18 @@ void Cells::hold_whole(AxisTiling& tiled) {
   if (!fits()) tiled.patch = before;
 }
 
+/// Whether the fastest axis is a short piece of each row, which has another's beside it and its own next far away, as
+/// the channels of a group have in channels-last data. A GPU's neighbouring threads must then take neighbouring rows.
+bool Cells::is_piece_of_row(const std::vector<AxisTiling*>& fastest_first, const AxisTiling* tiled) const {
+  constexpr int64_t kLongestPiece = 32;
+  return target_.is_simt() && tiled == fastest_first.front() && tiled->axis.extent <= kLongestPiece &&
+         fastest_first.size() > 2 && is_reduced(tiled) && !is_reduced(fastest_first[1]) && is_reduced(fastest_first[2]);
+}
+
+bool Cells::is_reduced(const AxisTiling* tiled) const {
+  return std::ranges::any_of(reduced_, [&](const AxisTiling& other) { return &other == tiled; });
+}
+
 void Cells::place_lanes(bool lanes_may_reduce) {
   std::vector<AxisTiling*> axes = all();
   if (!lanes_may_reduce) axes.erase(axes.begin(), axes.begin() + std::ssize(reduced_));
@@ -129,7 +142,7 @@ void Cells::place_lanes(bool lanes_may_reduce) {
   for (AxisTiling* tiled : axes) {
     const int64_t extent = tiled->axis.extent;
     const bool tiny = extent <= kTinyExtent && (extent % vector_width_ != 0 || extent < 4);
-    if (tiny && tiled != axes.back() && run * extent <= 2 * kTinyExtent) {
+    if ((tiny && tiled != axes.back() && run * extent <= 2 * kTinyExtent) || is_piece_of_row(axes, tiled)) {
       hold_whole(*tiled);
       run *= tiled->cell_size();
       continue;
@@ -139,7 +152,7 @@ void Cells::place_lanes(bool lanes_may_reduce) {
     tiled->lanes = static_cast<int>(
         std::min<std::uint64_t>(wanted, std::bit_ceil<std::uint64_t>(ceil_div(extent, tiled->phases))));
     along_lanes_ = tiled->axis.variable();
-    lanes_reduce_ = std::ranges::any_of(reduced_, [&](const AxisTiling& other) { return &other == tiled; });
+    lanes_reduce_ = is_reduced(tiled);
     return;
   }
 }

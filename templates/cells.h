@@ -39,6 +39,8 @@ class Cells {
 
  private:
   std::vector<AxisTiling*> all();
+  bool is_reduced(const AxisTiling* tiled) const;
+  bool is_piece_of_row(const std::vector<AxisTiling*>& fastest_first, const AxisTiling* tiled) const;
   void place_lanes(bool lanes_may_reduce);
   void hold_whole(AxisTiling& tiled);
   bool fits() const;

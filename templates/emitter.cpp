@@ -109,6 +109,10 @@ void Emitter::for_share(const std::string& name, const ir::Index& share, int64_t
   loop({name, total}, bound(first), bound(min(first + length, total)), bound(1), {}, trip);
 }
 
+void Emitter::release_local_memory() {
+  if (std::ranges::count(kernel().buffers, kir::Space::local, &kir::Buffer::space) > 0) barrier();
+}
+
 void Emitter::stream_outputs() {
   for (const auto& [id, region] : tensors_) {
     kir::Buffer& buffer = kernel().buffers[region.buffer];

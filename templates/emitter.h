@@ -46,6 +46,8 @@ class Emitter : public kir::Builder {
   ir::Index values_inside(const ir::Variable& variable) const;
   /// From now on, the loads of a tensor have this `lookahead`.
   void look_ahead(ir::TensorId id, int64_t elements);
+  /// Lets the next trip of a loop write local memory again, if the kernel has any.
+  void release_local_memory();
   /// Marks the large tensors that have been written so far as `streamed`.
   void stream_outputs();
 

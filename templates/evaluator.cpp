@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <ranges>
 
 #include "support/overloaded.h"
 #include "templates/accumulate.h"
@@ -31,23 +32,22 @@ std::vector<ir::Condition> index_tests(const Expr& condition) {
   return tests;
 }
 
-std::vector<ir::Condition> guards_of(const ir::Expr& access, const std::vector<ir::Store>& stores) {
-  std::vector<ir::Expr> nodes;
-  for (const ir::Store& store : stores) nodes.push_back(store.value);
-  std::unordered_set<ir::Expr> users = {access};
-  const auto is_user = [&](const ir::Expr& node) { return users.contains(node); };
-  for (const ir::Expr& node : ir::post_order(nodes)) {
-    if (std::ranges::any_of(ir::children(node), is_user)) users.insert(node);
+std::vector<ir::Condition> guards_of(const Expr& access, std::span<const Expr> roots) {
+  std::unordered_map<Expr, std::vector<ir::Condition>> guards;
+  for (const Expr& root : roots) guards[root] = {};
+  const std::vector<Expr> nodes = ir::post_order(roots);
+  for (const Expr& node : std::views::reverse(nodes)) {
+    const auto* apply = node.as<ir::Apply>();
+    const std::vector<Expr> children = ir::children(node);
+    for (std::size_t i = 0; i < children.size(); ++i) {
+      std::vector<ir::Condition> here = guards.at(node);
+      if (apply != nullptr && apply->op == Operator::select && i == 1)
+        std::ranges::move(index_tests(children[0]), std::back_inserter(here));
+      std::erase_if(guards.try_emplace(children[i], here).first->second,
+                    [&](const ir::Condition& guard) { return std::ranges::count(here, guard) == 0; });
+    }
   }
-  std::vector<ir::Condition> guards;
-  while (std::ranges::count_if(nodes, is_user) == 1) {
-    const auto* apply = std::ranges::find_if(nodes, is_user)->as<ir::Apply>();
-    if (apply == nullptr) break;
-    nodes = apply->operands;
-    if (apply->op == ir::Operator::select && !is_user(nodes[0]) && !is_user(nodes[2]))
-      std::ranges::move(index_tests(nodes[0]), std::back_inserter(guards));
-  }
-  return guards;
+  return guards[access];
 }
 
 Mask Evaluator::existing() const { return Mask(points_).within(points_.layout().bounds); }

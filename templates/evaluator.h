@@ -62,7 +62,7 @@ class Evaluator {
 /// The comparisons of indices among the conjuncts of a condition.
 std::vector<ir::Condition> index_tests(const ir::Expr& condition);
 
-/// Comparisons of indices that hold wherever the stores need `access`.
-std::vector<ir::Condition> guards_of(const ir::Expr& access, const std::vector<ir::Store>& stores);
+/// Comparisons of indices that hold wherever the roots need `access`.
+std::vector<ir::Condition> guards_of(const ir::Expr& access, std::span<const ir::Expr> roots);
 
 }  // namespace kiln::templates

@@ -70,7 +70,7 @@ bool mostly_writes(const Anchor& anchor) {
   if (written < kLeastBytes || !anchor.survey.has_guards()) return false;
   double read = 0;
   for (const Touch* input : row_inputs(anchor))
-    read += input->bytes * share_passing(guards_of(input->access(), anchor.row_stores), anchor.kept);
+    read += input->bytes * share_passing(anchor.guards_of(*input), anchor.kept);
   return 6 * read <= written;
 }
 

@@ -260,6 +260,7 @@ class Options {
     if (arrangement.trips().total() > 1 || arrangement.resident_groups == 0) return false;
     const int64_t steps = arrangement.kept.steps();
     const int64_t wave = int64_t{arrangement.resident_groups} * target_.processors;
+    arrangement.takes_turns = true;
     arrangement.steps = ceil_div(steps, wave * ceil_div(steps, wave * kMostSummedSteps));
     return registers(arrangement) <= kMostRegisters;
   }
@@ -314,6 +315,22 @@ class Options {
            static_cast<double>(shaped.cells() * shaped.items() * row.repeats);
   }
 
+  /// The consecutive elements that a thread has of each row, where rows lie side by side.
+  int piece() const {
+    const AxisTiling& last = cells_.reduced().back();
+    return anchor_.lead().stride(last.axis.variable()) == 1 ? last.cell_size() : 1;
+  }
+
+  /// The least time that parts take to learn each other's results, relative to that of moving all the data.
+  double exchange_latency(const Arrangement& arrangement) const {
+    constexpr double kBytesInMicrosecond = 3e6;
+    if (arrangement.parts == 1) return 0;
+    double bytes = 0;
+    for (const Touch& touch : anchor_.survey.touches()) bytes += touch.bytes;
+    const double microseconds = arrangement.exchange == Exchange::cluster ? 1.5 : 2.5;
+    return microseconds * static_cast<double>(anchor_.stages.size()) * kBytesInMicrosecond / bytes;
+  }
+
   double cost(const Arrangement& arrangement) const {
     const Tiling& kept = arrangement.kept;
     const Tiling& reduced = arrangement.reduced;
@@ -324,7 +341,7 @@ class Options {
                          reduced.repeats * kept.repeats / static_cast<double>(kept.cells()) /
                          static_cast<double>(reduced.cells()) * idle_share(reduced);
     const double run =
-        (arrangement.members_adjacent ? reduced.threads * reduced.lanes() : kept.threads * kept.lanes()) *
+        (arrangement.members_adjacent ? reduced.threads * reduced.lanes() : kept.threads * kept.lanes() * piece()) *
         element_bytes();
     const double shape = (1 + 0.3 * (waste - 1)) * (1 + std::pow((arrangement.members_adjacent ? 24 : 20) / run, 2)) *
                          distance(arrangement.threads(), 128, 0.01) * distance(std::min(points, 64.0), 48, 0.02) *
@@ -335,10 +352,8 @@ class Options {
     const double merges = std::log2(reduced.threads) + (parts > 1 ? 2 + 2 * read_back + std::log2(parts) : 0);
     const double merging =
         1 + (cells_.kept_points() > 1 && spreads() ? 0.25 : 0.1) * merges * cells_.kept_points() / (points * trips);
-    return work_ * shape * merging *
-           (spreads()                                   ? passes_cost(arrangement)
-            : arrangement.exchange == Exchange::cluster ? 1.08
-                                                        : 1);
+    const double passes = spreads() ? passes_cost(arrangement) : arrangement.exchange == Exchange::cluster ? 1.08 : 1;
+    return work_ * std::hypot(shape * merging * passes, exchange_latency(arrangement));
   }
 
   const Target& target_;

@@ -19,6 +19,9 @@ enum Moment : std::uint8_t { kCount, kMean, kSquares };
 /// The fields of `argmax` and `argmin`. The position is unsigned, so that the -1 of an empty state loses every tie.
 enum Best : std::uint8_t { kValue, kPosition };
 
+/// The fields of `sum_exp`. While the greatest term is minus infinity, the sum only counts the terms.
+enum Exponentials : std::uint8_t { kGreatest, kSum };
+
 /// How many terms may share an origin: those of one lane, and those of all lanes.
 constexpr int64_t kMostGathered = 16;
 constexpr int64_t kMostGatheredLanes = 32;
@@ -32,6 +35,7 @@ Operator operator_of(ir::Reducer kind) {
       return Operator::multiply;
     case ir::Reducer::max:
     case ir::Reducer::argmax:
+    case ir::Reducer::sum_exp:
       return Operator::max;
     case ir::Reducer::min:
     case ir::Reducer::argmin:
@@ -57,15 +61,29 @@ Value half(kir::Builder& builder, Value vector, int first, int lanes) {
 
 }  // namespace
 
+Values flatten(std::span<const State> states) {
+  Values values;
+  for (const State& state : states) values.insert(values.end(), state.fields.begin(), state.fields.end());
+  return values;
+}
+
+std::vector<State> unflatten(std::span<const Value> values, std::size_t count) {
+  std::vector<State> states(count);
+  for (std::size_t i = 0; i < values.size(); ++i) states[i / (values.size() / count)].fields.push_back(values[i]);
+  return states;
+}
+
 std::vector<DType> Reducer::fields(const ir::Reduce& reduce) {
   const DType type = reduce.term.type();
   if (finds_position(reduce.reducer)) return {type, DType::u64};
+  if (reduce.reducer == ir::Reducer::sum_exp) return {type, type};
   return std::vector<DType>(reduce.reducer == ir::Reducer::var ? 3 : (is_moment(reduce.reducer) ? 2 : 1), type);
 }
 
 State Reducer::empty() const {
   const Value nothing = neutral(*builder_, operator_of(kind_), type_);
   if (finds_position(kind_)) return {{nothing, neutral(*builder_, Operator::min, DType::u64)}};
+  if (kind_ == ir::Reducer::sum_exp) return {{nothing, builder_->constant(type_, 0)}};
   if (!is_moment(kind_)) return {{nothing}};
   State state{{nothing, builder_->constant(type_, std::numeric_limits<double>::quiet_NaN())}};
   if (kind_ == ir::Reducer::var) state.fields.push_back(nothing);
@@ -75,6 +93,7 @@ State Reducer::empty() const {
 State Reducer::of_term(Value term, Value present, Value position) const {
   if (builder_->is_true(present) && !builder_->target().is_simt()) present = {};
   if (finds_position(kind_)) return {{term, builder_->cast(DType::u64, position)}, present};
+  if (kind_ == ir::Reducer::sum_exp) return {{term, builder_->constant(type_, 1)}, present};
   if (!is_moment(kind_)) return {{term}, present};
   State state{empty().fields, present};
   state.fields[kCount] = builder_->constant(type_, 1);
@@ -117,6 +136,7 @@ State Reducer::merge(std::span<const State> states, const Reach& reach) const {
   if (possible.size() == 1 && !possible[0].present && reach.lanes == 1 && reach.partners.empty()) return possible[0];
   if (is_moment(kind_)) return merge_moments(gather_terms(possible, reach.lanes), {.partners = reach.partners});
   if (finds_position(kind_)) return merge_best(possible, reach);
+  if (kind_ == ir::Reducer::sum_exp) return merge_exponentials(possible, reach);
   return {{fold(operator_of(kind_), field_of(possible, 0), reach)}};
 }
 
@@ -224,6 +244,21 @@ State Reducer::merge_moments(std::vector<State> parts, const Reach& reach) const
   return merged;
 }
 
+State Reducer::merge_exponentials(std::span<const State> states, const Reach& reach) const {
+  kir::Builder& builder = *builder_;
+  const Value greatest = builder.named("greatest", fold(Operator::max, field_of(states, kGreatest), reach));
+  std::vector<Operand> scaled;
+  for (const State& state : states) {
+    const Value factor =
+        builder.apply(Operator::exp, {builder.apply(Operator::subtract, {state.fields[kGreatest], greatest})});
+    scaled.push_back({builder.apply(Operator::multiply, {state.fields[kSum], factor}), state.present});
+  }
+  const Value only_counts = builder.apply(Operator::equal, {greatest, neutral(builder, Operator::max, type_)});
+  const Value own = builder.select(only_counts, fold(Operator::add, field_of(states, kSum), {.lanes = reach.lanes}),
+                                   fold(Operator::add, scaled, {.lanes = reach.lanes}));
+  return {{greatest, fold(Operator::add, {{own}}, {.partners = reach.partners})}};
+}
+
 State Reducer::merge_best(std::span<const State> states, const Reach& reach) const {
   kir::Builder& builder = *builder_;
   const Value best = builder.named("best", fold(operator_of(kind_), field_of(states, kValue), reach));
@@ -240,6 +275,12 @@ State Reducer::merge_best(std::span<const State> states, const Reach& reach) con
 
 Value Reducer::finish(const State& state, ir::Reducer wanted) const {
   if (finds_position(wanted)) return builder_->cast(DType::i64, state.fields[kPosition]);
+  if (kind_ == ir::Reducer::sum_exp && wanted == ir::Reducer::sum) {
+    const Value is_empty = builder_->apply(Operator::equal, {state.fields[kSum], builder_->constant(type_, 0)});
+    const Value is_undefined = builder_->apply(Operator::isinf, {state.fields[kGreatest]});
+    const Value nan = builder_->constant(type_, std::numeric_limits<double>::quiet_NaN());
+    return builder_->select(is_empty, state.fields[kSum], builder_->select(is_undefined, nan, state.fields[kSum]));
+  }
   if (wanted == ir::Reducer::var)
     return builder_->apply(Operator::divide, {state.fields[kSquares], state.fields[kCount]});
   return state.fields[wanted == ir::Reducer::mean ? kMean : 0];

@@ -14,6 +14,10 @@ struct State {
   kir::Value present;  ///< If given, the fields count only where it is true.
 };
 
+/// The fields of some states, one state after another, as a loop carries them; and the way back, for `count` states.
+kir::Values flatten(std::span<const State> states);
+std::vector<State> unflatten(std::span<const kir::Value> values, std::size_t count);
+
 /// What a merge takes in besides the states that it is given.
 struct Reach {
   int lanes = 1;              ///< The lanes of each state, which leaves scalars.
@@ -33,7 +37,7 @@ class Reducer {
   State empty() const;
   State of_term(kir::Value term, kir::Value present, kir::Value position) const;
   State merge(std::span<const State> states, const Reach& reach = {}) const;
-  /// `wanted` is this reducer, or the mean when this is the variance.
+  /// `wanted` is this reducer, the mean when this is the variance, or `max` or `sum` when this is `sum_exp`.
   kir::Value finish(const State& state, ir::Reducer wanted) const;
 
  private:
@@ -52,6 +56,7 @@ class Reducer {
   /// The same states, merged over their `lanes`, and with the single terms that are present together taken together.
   std::vector<State> gather_terms(std::span<const State> states, int lanes) const;
   State merge_moments(std::vector<State> parts, const Reach& reach) const;
+  State merge_exponentials(std::span<const State> states, const Reach& reach) const;
   State merge_best(std::span<const State> states, const Reach& reach) const;
 
   Emitter* builder_;

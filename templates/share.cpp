@@ -110,12 +110,20 @@ void Share::store(const Subtotals& subtotals) {
   const Bands bands(anchor_, arrangement_.reduced);
   const Team team{bands.within.threads, arrangement_.team().stride};
   const Index member = member_ % team.size;
-  const Trips trips(ceil_div(bands.within.steps(), arrangement_.parts), bands.within.items());
+  const Trips trips = arrangement_.staged
+                          ? arrangement_.trips()
+                          : Trips(ceil_div(bands.within.steps(), arrangement_.parts), bands.within.items());
   emitter_.repeat("band", bands.across.steps(), {}, [&](const Index& step, const Values&) {
     const Evaluator band = rows_.nested(bands.across.layout(step, member_ / team.size));
     const auto inner = [&](const Index& trip, const LayoutBody& add) {
-      const ir::Layout layout =
-          bands.within.layout(part_ * trips.total() + trip, member, band.points().layout().coordinates);
+      const ir::Layout& outer = band.points().layout();
+      ir::Layout layout = bands.within.layout(part_ * trips.total() + trip, member, outer.coordinates);
+      if (arrangement_.staged) {
+        std::vector<ir::Variable> registers = layout.registers;
+        registers.insert(registers.end(), outer.registers.begin() + std::ssize(rows_.points().layout().registers),
+                         outer.registers.end());
+        layout.coordinates.emplace_back(slot_, slot_of(trip, registers, layout.lane));
+      }
       return split_interior(emitter_, layout, {}, {}, [&](const ir::Layout& cell) {
         Values states = add(cell);
         band.nested(cell).store(anchor_.spread_stores);
@@ -167,7 +175,8 @@ std::vector<Region> Share::add_holders(Emitter& emitter, const Anchor& anchor, c
 }
 
 void Share::load_inputs() {
-  for (const Touch* input : row_inputs(anchor_)) rows_.nested(row_layout(0)).evaluate(input->access());
+  for (const Touch* input : row_inputs(anchor_))
+    rows_.nested(row_layout(0)).evaluate(input->access(), anchor_.guards_of(*input));
 }
 
 void Share::hold_inputs(std::span<const Region> holders) {
@@ -179,7 +188,7 @@ void Share::hold_inputs(std::span<const Region> holders) {
       std::vector<std::pair<Points, Tile>> loaded;
       for (int64_t trip = first; trip < std::min(first + batch, trips); ++trip) {
         Evaluator points = rows_.nested(row_layout(trip));
-        loaded.emplace_back(points.points(), points.evaluate(input->access()));
+        loaded.emplace_back(points.points(), points.evaluate(input->access(), anchor_.guards_of(*input)));
       }
       for (const auto& [points, tile] : loaded) templates::store(points, *held, slot_, Mask(points), tile);
     }
@@ -196,7 +205,7 @@ void Share::prefetch_inputs() {
   emitter_.repeat("trip", arrangement_.trips().total(), {}, [&](const Index& trip, const Values&) {
     const Points points = rows_.points().nested(row_layout(trip));
     for (const Touch* input : row_inputs(anchor_))
-      prefetch(points, emitter_.tensor(input->tensor), input->position, guards_of(input->access(), anchor_.row_stores));
+      prefetch(points, emitter_.tensor(input->tensor), input->position, anchor_.guards_of(*input));
     return Values{};
   });
 }
@@ -245,16 +254,18 @@ bool Share::is_worth_keeping(const ir::Reduce& reduce) const {
 ir::Layout Share::row_layout(const Index& trip) const {
   ir::Layout layout = named(arrangement_.reduced.layout(part_ * arrangement_.trips().total() + trip, member_,
                                                         rows_.points().layout().coordinates));
-  if (!arrangement_.staged && emitter_.target().is_simt()) return layout;
+  if (arrangement_.staged || !emitter_.target().is_simt())
+    layout.coordinates.emplace_back(slot_, slot_of(trip, layout.registers, layout.lane));
+  return layout;
+}
+
+Index Share::slot_of(const Index& trip, const std::vector<ir::Variable>& registers, const ir::Variable& lane) const {
   const ir::Layout& outer = rows_.points().layout();
   Index slot = trip;
-  for (const ir::Layout* level : {&outer, &std::as_const(layout)}) {
-    for (const ir::Variable& item : level->registers) slot = slot * item.extent() + item;
+  for (const auto* level : {&outer.registers, &registers}) {
+    for (const ir::Variable& item : *level) slot = slot * item.extent() + item;
   }
-  slot = (slot * arrangement_.threads() + emitter_.thread_id()) * (int64_t{outer.lanes()} * layout.lanes()) +
-         outer.lane + layout.lane;
-  layout.coordinates.emplace_back(slot_, slot);
-  return layout;
+  return (slot * arrangement_.threads() + emitter_.thread_id()) * (outer.lanes() * lane.extent()) + outer.lane + lane;
 }
 
 Values Share::along_row(const Index& trip, const LayoutBody& body) const {

@@ -48,6 +48,8 @@ class Share {
   /// A CPU keeps a row of costly terms in its cache if the stores need them again, as softmax does its exponentials.
   bool is_worth_keeping(const ir::Reduce& reduce) const;
   ir::Layout row_layout(const ir::Index& trip) const;
+  /// Where a point of a trip is held, given the registers and the lane that choose it along the row.
+  ir::Index slot_of(const ir::Index& trip, const std::vector<ir::Variable>& registers, const ir::Variable& lane) const;
   kir::Values along_row(const ir::Index& trip, const LayoutBody& body) const;
   /// Offers the user's names for the coordinates.
   ir::Layout named(ir::Layout layout) const;

@@ -36,8 +36,9 @@ Tiling tile_axes(const std::vector<Axis>& axes, int threads, int lanes) {
 }
 
 kir::Kernel Solo::kernel(const Problem& problem, const Memory& memory, const Work& work) const {
-  Emitter emitter(problem, memory, {.groups = tiling.steps(), .threads = tiling.threads});
-  ir::Layout layout = tiling.layout(emitter.group_id(), emitter.thread_id());
+  Emitter emitter(problem, memory, {.groups = tiling.steps(), .threads = tiling.threads * team.size});
+  const ir::Index step = backwards ? tiling.steps() - 1 - emitter.group_id() : emitter.group_id();
+  ir::Layout layout = tiling.layout(step, team.number(emitter.thread_id()));
   std::vector<ir::Index> numbers;
   for (const ir::Variable& piece : pieces) {
     numbers.push_back(ir::Index(piece).substitute(layout.coordinates));

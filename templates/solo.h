@@ -4,8 +4,9 @@
 
 #include "templates/accumulate.h"
 #include "templates/survey.h"
+#include "templates/team.h"
 
-/// What the scan and scatter templates share: kernels in which no thread needs another's results.
+/// What the scan and scatter templates share: kernels in which no team needs another's results.
 namespace kiln::templates {
 
 /// The reductions of a group that lie in no other and depend on the whole domain, and on nothing else.
@@ -14,12 +15,14 @@ std::vector<ir::Expr> outermost_reductions(const ir::Group& group);
 /// The group's domain, one variable an axis, in the order in which its largest store lies in memory.
 std::vector<Axis> axes_in_store_order(const Problem& problem);
 
-/// Threads that each work alone, at one point of some axes or at a vector of points.
+/// Threads, or teams of them, that each work alone, at one point of some axes or at a vector of points.
 struct Solo {
-  Tiling tiling;
+  Tiling tiling;  ///< Its threads are the teams of a work-group.
   int vector_width = 1;
   /// Axes that number pieces of the work, and are no index of the program.
   std::vector<ir::Variable> pieces;
+  Team team;
+  bool backwards = false;  ///< Whether the work-groups that start first take the last points.
 
   /// `work` gets the thread's point, and the number of its piece along each of `pieces`.
   using Work = std::function<void(Evaluator& point, const std::vector<ir::Index>& pieces)>;

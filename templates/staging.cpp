@@ -151,7 +151,7 @@ std::vector<Turned> turn_inputs(Emitter& emitter, const Anchor& anchor, const Ti
       store(reader.points(), buffer, box.position, reader.existing(), reader.evaluate(input.access));
       return kir::Values{};
     };
-    const std::vector<ir::Condition> guards = guards_of(input.access, anchor.row_stores);
+    const std::vector<ir::Condition> guards = anchor.guards_of(*touch);
     emitter.comment("Turn an input, so that it lies as the output does.");
     traverse(emitter, box.sides, lanes, [&](const ir::Layout& offsets) {
       const ir::Layout layout = within_axes(seen_as(offsets, box.coordinates), tiling);

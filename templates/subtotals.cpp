@@ -130,7 +130,13 @@ Bands::Bands(const Anchor& anchor, const Tiling& row) : within{.repeats = row.re
 }
 
 bool can_make_subtotals(const Anchor& anchor, const Arrangement& arrangement) {
-  if (!anchor.sums_columns()) return !arrangement.staged && Bands(anchor, arrangement.reduced).across.lanes() == 1;
+  if (!anchor.sums_columns()) {
+    const Bands bands(anchor, arrangement.reduced);
+    // A thread finds in local memory only the points that it has put there.
+    const bool has_own_points =
+        bands.across.steps() == 1 && bands.within.axes.size() == 1 && bands.within.items() == bands.within.repeats;
+    return bands.across.lanes() == 1 && (!arrangement.staged || has_own_points);
+  }
   // A thread must meet the same columns in every row.
   constexpr int64_t kMostColumns = 32768;
   const Tiling& kept = arrangement.kept;

@@ -60,7 +60,9 @@ class Round {
         shufflers_(std::min(shufflers, radix)),
         slots_(emitter.kernel().grid.threads / agreed.size) {}
 
-  void run(const ir::Reduce& reduce, std::vector<State>& tile) const {
+  /// The states in `before`, if it is not empty, take in those of the earlier runs.
+  void run(const ir::Reduce& reduce, std::vector<State>& tile, std::span<State> before = {}) const {
+    const Reducer reducer(emitter_, reduce);
     const std::vector<DType> fields = Reducer::fields(reduce);
     const auto batch = static_cast<std::size_t>(items_at_once(state_bytes(reduce) * lanes_ * slots_, std::ssize(tile)));
     std::vector<kir::BufferId> buffers;
@@ -74,8 +76,13 @@ class Round {
       if (first > 0) emitter_.barrier();
       write(buffers, states);
       emitter_.barrier();
-      for (std::size_t place = 0; place < states.size(); ++place)
-        states[place] = read(reduce, buffers, states[place], place);
+      for (std::size_t place = 0; place < states.size(); ++place) {
+        const std::vector<State> runs = read(buffers, states[place], place);
+        states[place] = reducer.merge(runs, among(shufflers_, agreed_.stride));
+        if (before.empty()) continue;
+        const State earlier = reducer.merge(earlier_of(runs), among(shufflers_, agreed_.stride));
+        before[first + place] = reducer.merge({{earlier, before[first + place]}});
+      }
     }
   }
 
@@ -98,8 +105,7 @@ class Round {
   }
 
   /// Members that can shuffle share the reading. A field that is a constant is the same in all threads.
-  State read(const ir::Reduce& reduce, const std::vector<kir::BufferId>& buffers, const State& own,
-             std::size_t place) const {
+  std::vector<State> read(const std::vector<kir::BufferId>& buffers, const State& own, std::size_t place) const {
     const Index thread = emitter_.thread_id();
     const int64_t stride = agreed_.stride;
     const Index first_run = thread / (stride * agreed_.size * radix_) * radix_ + thread / stride % shufflers_;
@@ -111,7 +117,17 @@ class Round {
         states[i].fields[field] = emitter_.load(address(buffers[field], place, slot), lanes_);
       }
     }
-    return Reducer(emitter_, reduce).merge(states, among(shufflers_, agreed_.stride));
+    return states;
+  }
+
+  /// What `read` gave, present only where it is of a run before the thread's own.
+  std::vector<State> earlier_of(std::vector<State> runs) const {
+    const Index member = emitter_.thread_id() / agreed_.stride;
+    for (int i = 0; i < std::ssize(runs); ++i) {
+      const Index run = member % shufflers_ + int64_t{i} * shufflers_;
+      runs[i].present = emitter_.test(ir::Condition::less(run, member / agreed_.size % radix_));
+    }
+    return runs;
   }
 
   Emitter& emitter_;
@@ -121,6 +137,16 @@ class Round {
   int shufflers_;
   int64_t slots_;
 };
+
+/// Those after which a whole team agrees, if its `shufflers` do before.
+std::vector<Round> rounds_of(Emitter& emitter, Team team, int shufflers, int lanes) {
+  std::vector<Round> rounds;
+  for (int agreed = shufflers, radix = 1; agreed < team.size; agreed *= radix) {
+    radix = std::min(team.size / agreed, shufflers * kRadix);
+    rounds.emplace_back(emitter, lanes, Team{agreed, team.stride}, radix, shufflers);
+  }
+  return rounds;
+}
 
 }  // namespace
 
@@ -146,12 +172,28 @@ States merge_team(const Evaluator& rows, std::span<const ir::Reduce> reductions,
                                        std::ssize(states[r]) * rows.points().lanes());
     for (State& state : states[r])
       state = Reducer(emitter, reductions[r]).merge({&state, 1}, among(shufflers, team.stride));
-    for (int agreed = shufflers, radix = 1; agreed < team.size; agreed *= radix) {
-      radix = std::min(team.size / agreed, shufflers * kRadix);
-      Round(emitter, rows.points().lanes(), {agreed, team.stride}, radix, shufflers).run(reductions[r], states[r]);
-    }
+    for (const Round& round : rounds_of(emitter, team, shufflers, rows.points().lanes()))
+      round.run(reductions[r], states[r]);
   }
   return states;
+}
+
+Prefixes scan_team(Emitter& emitter, const ir::Reduce& reduce, std::vector<State> tile, Team team, int lanes) {
+  const Reducer reducer(emitter, reduce);
+  const int shufflers =
+      shufflers_of(team, emitter.target(), emitter.kernel().grid.threads, reduce, std::ssize(tile) * lanes);
+  std::vector<State> before(tile.size(), reducer.empty());
+  for (const int partner : among(shufflers, team.stride).partners) {
+    const Value is_later = emitter.test(ir::Condition::zero(emitter.thread_id() / partner % 2 - 1));
+    for (std::size_t item = 0; item < tile.size(); ++item) {
+      State other = tile[item];
+      for (Value& field : other.fields) field = emitter.shuffle_xor(field, partner);
+      before[item] = reducer.merge({{before[item], {other.fields, is_later}}});
+      tile[item] = reducer.merge({{tile[item], other}});
+    }
+  }
+  for (const Round& round : rounds_of(emitter, team, shufflers, lanes)) round.run(reduce, tile, before);
+  return {std::move(before), std::move(tile)};
 }
 
 State deal_lanes(Emitter& emitter, const ir::Reduce& reduce, const State& state, Team team, int lanes) {

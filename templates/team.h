@@ -25,6 +25,14 @@ struct Team {
 /// Merges the states of a team, so that every member has the same ones. All threads of the work-group take part.
 States merge_team(const Evaluator& rows, std::span<const ir::Reduce> reductions, States states, Team team);
 
+/// The states of the members before this one, and of all members, merged.
+struct Prefixes {
+  std::vector<State> before;
+  std::vector<State> totals;
+};
+/// For each item of a tile whose states have `lanes`. All threads of the work-group take part.
+Prefixes scan_team(Emitter& emitter, const ir::Reduce& reduce, std::vector<State> tile, Team team, int lanes);
+
 /// Where each thread has a vector of rows, a team would merge every lane in every member. This gives each thread one
 /// lane instead: lane `l` of team `t` goes to team `t * lanes + l` of `team.dealt(lanes)`, merged over `lanes` members.
 /// The teams must be interleaved, and fill the work-group.

@@ -18,7 +18,15 @@ std::optional<Anchor> own_anchor(TensorId id, const Tensor& tensor) {
   if (node == nullptr || count > 1) return Anchor{.source = id, .solitary = true};
   std::vector<Expr> operands = reads_of(tensor);
   std::erase_if(operands, [&](const Expr& read) { return !read.uses_any(node->variables); });
-  const auto spans_result = [&](const Expr& read) { return uses_all(read, definition.indices); };
+  const std::vector<Expr> bindings = find_all<Bind>({&definition.value, 1});
+  // A subscript that is read from data moves with the indices of that read.
+  const auto spans_result = [&](const Expr& read) {
+    return std::ranges::all_of(definition.indices, [&](const Variable& index) {
+      return index.extent() == 1 || read.uses(index) || std::ranges::any_of(bindings, [&](const Expr& binding) {
+               return read.uses(binding.as<Bind>()->variable) && binding.as<Bind>()->value.uses(index);
+             });
+    });
+  };
   const bool is_contraction = operands.size() > 1 && std::ranges::none_of(operands, spans_result);
   return Anchor{.source = id, .extents = sorted_extents(node->variables), .solitary = is_contraction};
 }

@@ -35,6 +35,19 @@ TEST_CASE("a scan runs through several levels of chunks") {
                                  {{"x", "f32[2,301]"}}, {{"chunk", 8}, {"vector_width", 4}}));
 }
 
+TEST_CASE("a team scans lines that start at any address, in either direction") {
+  for (const std::string order : {"<=", ">"}) {
+    check_template("scan",
+                   program("def f(x: T[B, D]) -> (y: T[B, D]) { y[b, d] = sum(j where j " + order + " d: x[b, j]) }",
+                           {{"x", "i32[2,301]"}}, {{"threads", 64}, {"team", 64}, {"items", 1}, {"chunk", 256}}));
+  }
+}
+
+TEST_CASE("interleaved teams scan lines that lie side by side") {
+  check_template("scan", program("def f(x: T[D, B]) -> (y: T[D, B]) { y[d, b] = mean(j where j <= d: x[j, b]) }",
+                                 {{"x", "f32[301,20]"}}, {{"threads", 64}, {"team", 16}, {"items", 2}}));
+}
+
 TEST_CASE("a scan runs backwards across rows, without its own term") {
   check_template("scan", program("def f(x: T[D, B]) -> (y: T[D, B]) { y[d, b] = sum(j where j > d: x[j, b]) }",
                                  {{"x", "i32[45,11]"}}, {{"chunk", 16}}));
@@ -46,10 +59,10 @@ TEST_CASE("scans of any reducer, offset and direction share a statement") {
                                  {{"x", "f64[50]"}}, {{"chunk", 32}}));
 }
 
-TEST_CASE("a histogram merges many copies of its bins, and drops keys that name none") {
+TEST_CASE("a histogram merges several copies of its bins, and drops keys that name none") {
   check_template("scatter",
                  program(R"(def f(x: u8[H, W]) -> (y: i32[20]) { y[v] = sum(h, w where x[h, w] - 7 == v: 1) })",
-                         {{"x", "u8[67,45]"}}));
+                         {{"x", "u8[131,127]"}}));
 }
 
 TEST_CASE("a scatter of rows gives the gradient of a gather") {
@@ -57,6 +70,18 @@ TEST_CASE("a scatter of rows gives the gradient of a gather") {
   spec.op = "embedding";
   spec.grad = {"table"};
   check_template("scatter", spec);
+}
+
+TEST_CASE("each channel has a histogram of its own, of the terms that pass") {
+  check_template("scatter", program(R"(def f(x: u8[N, C]) -> (y: f32[C, 32]) {
+    y[c, v] = sum(i where x[i, c] // 8 == v and i % 3 > 0: 0.5) })",
+                                    {{"x", "u8[1001,3]"}}));
+}
+
+TEST_CASE("a scatter has hundreds of bins, of which a few take most of the terms") {
+  check_template("scatter", program(R"(def f(x: T[N, D], ids: u8[N]) -> (y: T[300, D]) {
+    y[v, d] = sum(i where (if i % 9 > 0 then 290 + i // 700 else i64(ids[i])) == v: x[i, d] + v) })",
+                                    {{"x", "i32[1100,2]"}, {"ids", "u8[1100]"}}));
 }
 
 TEST_CASE("scatters of any reducer take several keys, which may depend on the batch") {

@@ -143,6 +143,15 @@ TEST_CASE("a reduction over a middle axis counts only the terms that pass") {
       "tensors": {"x": {"dtype": "f32", "shape": [3, 500, 7]}})");
 }
 
+TEST_CASE("a sum of exponentials is rescaled as its maximum grows, whatever is infinite or absent") {
+  // Row 0 has no terms, row 1 only minus infinity, and row 2 one infinity. Most terms of the others are minus infinity.
+  check_schedules(
+      "reduce", R"("source": "def f(x: T[M, N]) -> (y: T[M], top: T[M]) { )"
+                R"(t[m, n] = if m == 2 and n == 77 then inf else if m == 1 or n % 97 > 0 then -inf else 9 * x[m, n] )"
+                R"(top[m] = max(n where n < 200 * m: t[m, n]) y[m] = sum(n where n < 200 * m: exp(t[m, n] - top[m])) }",
+      "tensors": {"x": {"dtype": "f32", "shape": [7, 1203]}})");
+}
+
 TEST_CASE("a depthwise weight gradient holds all its taps") {
   check_schedules("reduce",
                   R"("op": "conv_weight_grad", "params": {"filter": [3, 3], "pad": 1, "groups": 5}, "tensors": {
@@ -158,6 +167,24 @@ TEST_CASE("rows of odd length are normalized") {
 TEST_CASE("rows run across the channels of channels-last data") {
   check_schedules("rows", R"("op": "mvn", "tensors": {
       "x": {"dtype": "f16", "shape": [2, 24, 30, 31], "order": [0, 2, 3, 1]}, "y": {"order": [0, 2, 3, 1]}})");
+}
+
+TEST_CASE("a thread holds all the channels of a group in channels-last data") {
+  check_schedules("rows", R"("op": "group_norm", "params": {"groups": 4}, "tensors": {
+      "x": {"dtype": "f16", "shape": [2, 40, 9, 11], "order": [0, 2, 3, 1]}, "y": {"order": [0, 2, 3, 1]}})");
+}
+
+TEST_CASE("rows that are gathered from a table are normalized in one group") {
+  check_schedules("rows", R"("source": "def f(ids: i32[N], t: T[V, D], p: T[D]) -> (y: T[N, D]) { )"
+                          R"(h[n, d] = t[clamp(ids[n], 0, V - 1), d] + p[d]  y[n, d] = h[n, d] - mean(k: h[n, k]) }",
+      "tensors": {"ids": {"dtype": "i32", "shape": [19]}, "t": {"dtype": "f32", "shape": [9, 52]},
+      "p": {"dtype": "f32", "shape": [52]}})");
+}
+
+TEST_CASE("local memory holds only the part of a row that its guards need") {
+  check_schedules("rows", R"("source": "def f(x: T[M, N]) -> (y: T[M, N]) { )"
+                          R"(y[i, j] = if j <= 9 * i then x[i, j] - mean(k where k <= 9 * i: x[i, k]) else 0 }",
+      "schedule": {"route": 2, "items": 1, "team": 4}, "tensors": {"x": {"dtype": "f32", "shape": [13, 100]}})");
 }
 
 TEST_CASE("a team deals the lanes of channels-last rows to its members") {
@@ -239,9 +266,11 @@ TEST_CASE("a work-group sums columns while it loops over rows") {
 }
 
 TEST_CASE("the bands of a row are summed, also where it is split among work-groups") {
-  check_schedules("totals",
-                  norm_gradient("group_norm", "[2, 12, 5, 28]", 12,
-                                R"("params": {"groups": 2}, "schedule": {"parts": 2, "threads": 16, "team": 16}, )"));
+  for (const std::string knob : {R"("parts": 2)", R"("route": 2, "parts": 1, "items": 2)"}) {
+    check_schedules(
+        "totals", norm_gradient("group_norm", "[2, 12, 5, 28]", 12,
+                                R"("params": {"groups": 2}, "schedule": {"threads": 16, "team": 16, )" + knob + "}, "));
+  }
 }
 
 TEST_CASE("a pointwise group finds the extremes of its columns on the way") {

@@ -1,0 +1,90 @@
+// The scatter template: reductions whose terms each name the result that they belong to, `sum(i where ids[i] == v:
+// ...)`, at a cost that is linear in the terms and the results. It gives the same bits on every run.
+
+#include <algorithm>
+
+#include "templates/candidates.h"
+#include "templates/cells.h"
+#include "templates/scatter/copies.h"
+#include "templates/scatter/counting.h"
+#include "templates/scatter/segments.h"
+#include "templates/templates.h"
+
+namespace kiln::templates {
+namespace scatter {
+namespace {
+
+/// The value of a scatter that is a count, from those of its parts.
+ir::Expr counted(Preparation& preparation, const Scatter& scatter, std::vector<ir::Variable> domain) {
+  std::erase_if(domain, [&](const ir::Variable& variable) { return scatter.is_bin(variable); });
+  const ir::Variable part("part", counting_parts(scatter, domain, preparation.target));
+  const ir::Expr in_part = ir::cast(DType::i64, count_terms(preparation, scatter, domain, part));
+  const ir::Expr count = ir::reduce(ir::Reducer::sum, {part}, ir::boolean(true), in_part);
+  return ir::apply(ir::Operator::multiply, {ir::cast(scatter.node.type(), count), scatter.terms.term});
+}
+
+Steps lower(const Problem& problem, const Knobs& knobs, Memory& memory) {
+  const std::vector<Scatter> scatters = find_scatters(problem.group);
+  const auto suits_gpu = [&](const Scatter& one) { return is_count(one, problem.target) || can_sort(one, problem); };
+  if (!std::ranges::all_of(scatters, suits_gpu)) return add_to_copies(problem, scatters, knobs, memory);
+  Preparation preparation{problem.program, problem.target, memory};
+  ir::Group rest = problem.group;
+  std::vector<Scatter> sorted;
+  for (const Scatter& scatter : scatters) {
+    if (is_count(scatter, problem.target)) {
+      rest = replaced(rest, scatter.node, counted(preparation, scatter, rest.domain));
+    } else {
+      sorted.push_back(scatter);
+    }
+  }
+  sorted.empty() ? void(preparation.run(rest)) : reduce_segments(preparation, rest, sorted, knobs);
+  return std::move(preparation.steps);
+}
+
+double terms_in_bin(const ir::Group& group) {
+  double most = 0;
+  for (const Scatter& scatter : find_scatters(group))
+    most = std::max(most, points_of(scatter.terms.variables) / points_of(scatter.bins()));
+  return most;
+}
+
+std::vector<Knobs> candidates(const Problem& problem, const Knobs& fixed) {
+  constexpr int kMostVectors = 16;
+  Candidates found(fixed, problem.target);
+  const int natural =
+      natural_vector_width({problem.program, problem.group.domain, {}, problem.group.stores}, problem.target);
+  // Most bins of a sparse scatter are only written, which takes several vectors to keep memory busy.
+  const double terms = terms_in_bin(problem.group);
+  const int items = terms < 2 ? 2 : terms < 8 ? 4 : 8;
+  const int patch = terms < 8 ? 2 : 1;
+  const bool sorts = problem.target.is_simt();
+  for (const int width : found.values("vector_width", {natural, natural / 2})) {
+    for (const int threads : found.threads({128, 256, 64})) {
+      for (const int at_once : sorts ? found.values("items", {items, items / 2, 2 * items}) : std::vector{1}) {
+        for (const int vectors : sorts ? found.values("patch", {1, 2, 4}) : std::vector{1}) {
+          found.add({{"vector_width", width},
+                     {"threads", threads},
+                     {"items", std::min(at_once, kMostVectors)},
+                     {"patch", std::min(vectors, kMostVectors)}},
+                    distance(width, natural, 0.1) * distance(threads, 128, 0.01) * distance(at_once, items, 0.05) *
+                        distance(vectors, patch, 0.05));
+        }
+      }
+    }
+  }
+  return std::move(found).best_first();
+}
+
+}  // namespace
+}  // namespace scatter
+
+const Template kScatter = {
+    .name = "scatter",
+    .matches = [](const Problem& problem) { return !scatter::find_scatters(problem.group).empty(); },
+    .candidates = scatter::candidates,
+    .lower = scatter::lower,
+    .most_points =
+        [](const ir::Group& group) { return points_of(group.domain) * std::max(scatter::terms_in_bin(group), 1.0); },
+};
+
+}  // namespace kiln::templates
