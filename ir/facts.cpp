@@ -11,13 +11,13 @@
 #include <numeric>
 
 #include "ir/checked.h"
+#include "ir/index_internals.h"
 
 namespace kiln::ir {
 namespace {
 
 using Kind = Atom::Kind;
 
-constexpr Interval kEmpty{0, -1};
 constexpr std::size_t kMaxConstraints = 400;
 /// Each `min` or `max` that is taken apart into its two cases doubles the work.
 constexpr std::size_t kMaxSplits = 4;

@@ -26,7 +26,6 @@ namespace {
 
 using Kind = Atom::Kind;
 
-constexpr Interval kEmpty{0, -1};
 constexpr int kSizeCeiling = std::numeric_limits<int>::max() / 4;
 
 std::size_t next_serial() {

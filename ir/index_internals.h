@@ -5,6 +5,8 @@
 /// What the files that implement `Index` share.
 namespace kiln::ir {
 
+inline constexpr Interval kEmpty{0, -1};
+
 /// Mixes `value` into a running hash.
 constexpr std::size_t mix_hash(std::size_t hash, std::size_t value) {
   const std::size_t mixed = (hash ^ (hash >> 29U) ^ value) * 0x9e3779b97f4a7c15U + 1;
