@@ -87,6 +87,22 @@ ir::Layout with_coordinate(ir::Layout layout, const Variable& variable, const In
   return layout;
 }
 
+/// Makes one vector of each cell's states, so that what follows from them is computed for all its steps at once.
+void gather_into_lanes(Emitter& emitter, ir::Layout& cells, std::vector<State>& states) {
+  cells.lane = cells.registers.back();
+  cells.registers.pop_back();
+  std::vector<State> vectors(cells.items());
+  for (std::size_t item = 0; item < vectors.size(); ++item) {
+    for (std::size_t field = 0; field < states.front().fields.size(); ++field) {
+      std::vector<kir::Lane> lanes;
+      for (const State& state : std::span(states).subspan(item * cells.lanes(), cells.lanes()))
+        lanes.push_back({state.fields[field]});
+      vectors[item].fields.push_back(emitter.pick(std::move(lanes)));
+    }
+  }
+  states = std::move(vectors);
+}
+
 /// How far before the start of a line the last aligned vector of results starts.
 Index skew_of(const Problem& problem, const Scan& scan, int vector_width) {
   const Survey survey(problem.program, problem.group.domain, {}, problem.group.stores);
@@ -233,7 +249,9 @@ class ScanLowering {
         if (level > 0) {
           chunks_[level - 1].before.write(line.nested(steps.cells), {states}, steps.step, {});
         } else {
-          Evaluator results = line.nested(with_coordinate(steps.cells, scan_.along, scan_.result_at(steps.step)));
+          ir::Layout cells = with_coordinate(steps.cells, scan_.along, scan_.result_at(steps.step));
+          if (walk_.is_contiguous && !problem_.target.is_simt()) gather_into_lanes(emitter, cells, states);
+          Evaluator results = line.nested(cells);
           sink(results, states);
         }
         if (walk_.trips(level) > 1) emitter.release_local_memory();

@@ -163,6 +163,7 @@ Steps add_to_copies(const Problem& problem, const std::vector<Scatter>& scatters
     for (std::size_t s = 0; s < scatters.size(); ++s)
       define_result(results, scatters[s].node, bins[s].copies().merge(results, {})[0]);
     results.store(problem.group.stores);
+    if (!problem.target.is_simt()) results.emitter().stream_outputs();
   }));
   return steps;
 }
