@@ -236,17 +236,14 @@ class Lowering {
     return whole;
   }
 
-  /// The sums leave a GPU room for few rows at a time, so it asks for the next while it works on one.
   kir::Kernel summing_columns() const {
     return kernel(arrangement_, [&](Emitter& emitter) {
       const ColumnSums sums(emitter, anchor_, arrangement_);
-      const bool loops = arrangement_.steps > 1;
-      for_shares(emitter, arrangement_, false, [&](Share& share, const Index& step) {
-        if (loops && problem_.target.backend == Backend::ptx) prefetch_step(emitter, step + arrangement_.groups(), 0);
+      for_shares(emitter, arrangement_, false, [&](Share& share, const Index&) {
         hold_if_staged(emitter, share);
         run_stages(share, [](int64_t /*stage*/) {});
         share.store(sums);
-        if (loops) emitter.release_local_memory();
+        if (arrangement_.steps > 1) emitter.release_local_memory();
       });
       sums.publish(*subtotals_, emitter.group_id());
     });

@@ -203,7 +203,7 @@ class Options {
     const int states = arrangement.kept.items() * arrangement.kept.lanes() * (spreads() ? 5 : 1);
     // A column also has its sums, and an operand such as a scale.
     const int each = held_ + (anchor_.sums_columns() ? static_cast<int>(anchor_.totals.size()) + 1 : 0);
-    return kWorkingRegisters + (held_ - 1) * kRegistersPerInput +
+    return (anchor_.sums_columns() ? kWorkingRegisters / 2 - 2 : kWorkingRegisters) + (held_ - 1) * kRegistersPerInput +
            (arrangement.points_in_trip() * each + states) * size_of(ir::computing_type(anchor_.lead().type->dtype)) / 4;
   }
 
@@ -261,7 +261,12 @@ class Options {
     const int64_t steps = arrangement.kept.steps();
     const int64_t wave = int64_t{arrangement.resident_groups} * target_.processors;
     arrangement.takes_turns = true;
+    // The sums leave room for few rows at a time, and memory is idle while each waits for its stages.
+    const int64_t bytes_for_stage =
+        arrangement.resident_groups * part_bytes(arrangement) / std::max<int64_t>(std::ssize(anchor_.stages), 1);
+    const bool asks_ahead = target_.backend == Backend::ptx && bytes_for_stage < 28 << 10;
     arrangement.steps = ceil_div(steps, wave * ceil_div(steps, wave * kMostSummedSteps));
+    if (asks_ahead && steps > wave) arrangement.steps_ahead = arrangement.groups();
     return registers(arrangement) <= kMostRegisters;
   }
 
@@ -296,6 +301,7 @@ class Options {
                          : is_starved(arrangement) && arrangement.parts == 1 ? 1.08
                                                                              : 1.2) +
                         waits * exposed;
+    if (anchor_.sums_columns() && arrangement.steps_ahead > 0) return 1.05 * once;
     if (arrangement.trips().total() == 1) return once;
     // Loops over local memory leave less in flight for each thread, and need more threads.
     if (arrangement.staged)
@@ -313,6 +319,12 @@ class Options {
     const Tiling shaped{cells_.reduced()};
     return static_cast<double>(row.cells() * row.items()) /
            static_cast<double>(shaped.cells() * shaped.items() * row.repeats);
+  }
+
+  /// For a thread in one trip. A reducer with several fields looks at its terms twice, so they all take registers.
+  double ideal_points() const {
+    const auto is_plain = [](const ir::Reduce& reduce) { return Reducer::fields(reduce).size() == 1; };
+    return spreads() || anchor_.stages.empty() || std::ranges::all_of(anchor_.stages[0].reductions, is_plain) ? 48 : 32;
   }
 
   /// The consecutive elements that a thread has of each row, where rows lie side by side.
@@ -344,7 +356,8 @@ class Options {
         (arrangement.members_adjacent ? reduced.threads * reduced.lanes() : kept.threads * kept.lanes() * piece()) *
         element_bytes();
     const double shape = (1 + 0.3 * (waste - 1)) * (1 + std::pow((arrangement.members_adjacent ? 24 : 20) / run, 2)) *
-                         distance(arrangement.threads(), 128, 0.01) * distance(std::min(points, 64.0), 48, 0.02) *
+                         distance(arrangement.threads(), 128, 0.01) *
+                         distance(std::min(points, 64.0), ideal_points(), 0.02) *
                          idleness(target_, static_cast<double>(groups_at_once(arrangement)), arrangement.threads(),
                                   spreads() ? points * element_bytes() / 128 : 1);
     // Each level of merging, and each state that is read back, is paid for by the points that a thread has.
@@ -353,7 +366,10 @@ class Options {
     const double merging =
         1 + (cells_.kept_points() > 1 && spreads() ? 0.25 : 0.1) * merges * cells_.kept_points() / (points * trips);
     const double passes = spreads() ? passes_cost(arrangement) : arrangement.exchange == Exchange::cluster ? 1.08 : 1;
-    return work_ * std::hypot(shape * merging * passes, exchange_latency(arrangement));
+    // Other rows hide the waits of one, but nothing hides a kernel that only merges.
+    const double latency = exchange_latency(arrangement);
+    const double time = shape * merging * passes;
+    return work_ * (spreads() || is_one_kernel(arrangement) ? std::hypot(time, latency) : time + latency);
   }
 
   const Target& target_;

@@ -6,33 +6,30 @@
 #include "templates/candidates.h"
 #include "templates/cells.h"
 #include "templates/scatter/copies.h"
-#include "templates/scatter/counting.h"
 #include "templates/scatter/segments.h"
+#include "templates/scatter/tally.h"
 #include "templates/templates.h"
 
 namespace kiln::templates {
 namespace scatter {
 namespace {
 
-/// The value of a scatter that is a count, from those of its parts.
-ir::Expr counted(Preparation& preparation, const Scatter& scatter, std::vector<ir::Variable> domain) {
+ir::Expr tallied(Preparation& preparation, const Scatter& scatter, std::vector<ir::Variable> domain) {
   std::erase_if(domain, [&](const ir::Variable& variable) { return scatter.is_bin(variable); });
-  const ir::Variable part("part", counting_parts(scatter, domain, preparation.target));
-  const ir::Expr in_part = ir::cast(DType::i64, count_terms(preparation, scatter, domain, part));
-  const ir::Expr count = ir::reduce(ir::Reducer::sum, {part}, ir::boolean(true), in_part);
-  return ir::apply(ir::Operator::multiply, {ir::cast(scatter.node.type(), count), scatter.terms.term});
+  const ir::Variable part("part", tallying_parts(scatter, domain, preparation.target));
+  return ir::reduce(scatter.terms.reducer, {part}, ir::boolean(true), tally(preparation, scatter, domain, part));
 }
 
 Steps lower(const Problem& problem, const Knobs& knobs, Memory& memory) {
   const std::vector<Scatter> scatters = find_scatters(problem.group);
-  const auto suits_gpu = [&](const Scatter& one) { return is_count(one, problem.target) || can_sort(one, problem); };
+  const auto suits_gpu = [&](const Scatter& one) { return can_tally(one, problem) || can_sort(one, problem); };
   if (!std::ranges::all_of(scatters, suits_gpu)) return add_to_copies(problem, scatters, knobs, memory);
   Preparation preparation{problem.program, problem.target, memory};
   ir::Group rest = problem.group;
   std::vector<Scatter> sorted;
   for (const Scatter& scatter : scatters) {
-    if (is_count(scatter, problem.target)) {
-      rest = replaced(rest, scatter.node, counted(preparation, scatter, rest.domain));
+    if (can_tally(scatter, problem)) {
+      rest = replaced(rest, scatter.node, tallied(preparation, scatter, rest.domain));
     } else {
       sorted.push_back(scatter);
     }

@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "templates/evaluator.h"
-#include "templates/scatter/counting.h"
+#include "templates/scatter/tally.h"
 #include "templates/team.h"
 
 namespace kiln::templates::scatter {
@@ -118,7 +118,7 @@ class Pass {
     const Scatter digits{one,
                          {ir::Reducer::sum, {within}, ir::test(Condition::less(place, pairs_.place.extent())), one},
                          {{digit_, ir::cast(DType::i64, ir::substitute(digit_of_pair_, {{pairs_.place, place}}))}}};
-    const Expr counts = count_terms(preparation_, digits, {chunk_}, Variable("part", 1));
+    const Expr counts = tally(preparation_, digits, {chunk_}, Variable("part", 1));
     const Expr so_far = ir::reduce(ir::Reducer::sum, {chunk_}, ir::test(Condition::less(chunk_, end_)), counts);
     return preparation_.run(preparation_.add_tensor("in_earlier_chunks", {digit_, end_}, so_far));
   }

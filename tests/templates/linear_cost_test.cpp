@@ -74,8 +74,14 @@ TEST_CASE("a scatter of rows gives the gradient of a gather") {
 
 TEST_CASE("each channel has a histogram of its own, of the terms that pass") {
   check_template("scatter", program(R"(def f(x: u8[N, C]) -> (y: f32[C, 32]) {
-    y[c, v] = sum(i where x[i, c] // 8 == v and i % 3 > 0: 0.5) })",
+    y[c, v] = sum(i where x[i, c] // 8 == v and i % 3 > 0: 0.5) + sum(i where x[i, c] // 8 == v and i < 9 * v: 1) })",
                                     {{"x", "u8[1001,3]"}}));
+}
+
+TEST_CASE("each thread tallies real terms in bins of its own") {
+  check_template("scatter", program(R"(def f(x: T[N], ids: u8[N]) -> (y: T[17]) {
+    y[v] = sum(i where ids[i] // 8 == v: x[i]) + max(i where ids[i] % 18 == v: x[i]) })",
+                                    {{"x", "f32[1203]"}, {"ids", "u8[1203]"}}));
 }
 
 TEST_CASE("a scatter has hundreds of bins, of which a few take most of the terms") {
