@@ -124,8 +124,9 @@ std::string streaming(kir::Type type, Prelude& prelude) {
   const int lanes = kAlignment / size_of(type.element);
   std::string text = "void $self(__global $E* p, $T value) {\n";
   for (int first = 0; first < type.lanes; first += lanes) {
-    text += fmt::format("  __builtin_nontemporal_store({}, (__global {}*)(p + {}));\n",
-                        slice({"value", type}, first, lanes).text, type_name({type.element, lanes}), first);
+    text +=
+        fmt::format("  __builtin_nontemporal_store({}, (__global {}*){});\n", slice({"value", type}, first, lanes).text,
+                    type_name({type.element, lanes}), Pointer{"p"}.at(first).at(Precedence::unary));
   }
   return prelude.define("stream", type, text + "}");
 }

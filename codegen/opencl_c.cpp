@@ -131,8 +131,9 @@ class KernelPrinter {
       const std::string element = type_name({storage_type(buffer.element)});
       const bool is_local = body_.space(id) == kir::Space::local;
       if (is_local && is_dynamic) {
-        out_.line(fmt::format("__local {0}* const {1} = (__local {0}*)(__kiln_dynamic_local() + {2});", element,
-                              body_.buffer_name(id), offset));
+        const Pointer start{.buffer = "__kiln_dynamic_local()", .displacement = offset};
+        out_.line(fmt::format("__local {0}* const {1} = (__local {0}*){2};", element, body_.buffer_name(id),
+                              start.at().at(Precedence::unary)));
         offset += padded_bytes(buffer, target_);
       } else {
         out_.line(fmt::format("{}{} {}[{}] __attribute__((aligned({})));", is_local ? "__local " : "", element,
