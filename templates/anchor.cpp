@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "templates/evaluator.h"
+#include "templates/reducer.h"
 
 namespace kiln::templates {
 
@@ -38,10 +39,6 @@ std::vector<std::vector<Expr>> reductions_by_stage(const ir::Group& group) {
   return stages;
 }
 
-bool is_moment(const ir::Reduce& reduce) {
-  return reduce.reducer == ir::Reducer::mean || reduce.reducer == ir::Reducer::var;
-}
-
 std::optional<Stage> make_stage(const std::vector<Expr>& nodes, const std::vector<Variable>& reduced) {
   Stage stage;
   for (const Expr& node : nodes) {
@@ -51,7 +48,7 @@ std::optional<Stage> make_stage(const std::vector<Expr>& nodes, const std::vecto
     const ir::Reduce reduce{own.reducer, reduced, ir::substitute(own.condition, *renaming),
                             ir::substitute(own.term, *renaming), own.position.substitute(*renaming)};
     auto twin = std::ranges::find_if(stage.reductions, [&](const ir::Reduce& other) {
-      return (other.reducer == reduce.reducer || (is_moment(other) && is_moment(reduce))) &&
+      return (other.reducer == reduce.reducer || (is_moment(other.reducer) && is_moment(reduce.reducer))) &&
              other.term == reduce.term && other.condition == reduce.condition && other.position == reduce.position;
     });
     if (twin == stage.reductions.end()) twin = stage.reductions.insert(twin, reduce);

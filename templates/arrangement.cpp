@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <bit>
 #include <iterator>
-#include <optional>
 #include <utility>
 
-#include "templates/share.h"
+#include "templates/resident_grid.h"
+#include "templates/rows.h"
 
 namespace kiln::templates {
 
@@ -15,31 +15,6 @@ using ir::Index;
 using kir::Values;
 
 namespace {
-
-std::vector<Axis> axes_of(const Tiling& tiling) {
-  std::vector<Axis> axes;
-  axes.reserve(tiling.axes.size());
-  for (const AxisTiling& tiled : tiling.axes) axes.push_back(tiled.axis);
-  return axes;
-}
-
-ir::Layout kept_layout(const Emitter& emitter, const Arrangement& arrangement, const Index& step) {
-  return arrangement.kept.layout(step, arrangement.team().number(emitter.thread_id()));
-}
-
-void for_steps(Emitter& emitter, const Arrangement& arrangement, const Index& group,
-               const std::function<void(const Index&)>& body) {
-  const int64_t total = arrangement.kept.steps();
-  if (!arrangement.takes_turns || arrangement.steps == 1)
-    return emitter.for_share("step", group / arrangement.parts, arrangement.steps, total, body);
-  const DType counter = emitter.type(emitter.index(total + arrangement.groups())).element;
-  const auto bound = [&](const Index& value) { return emitter.cast(counter, emitter.index(value)); };
-  emitter.loop({"step", total}, bound(group), bound(total), bound(arrangement.groups()), {},
-               [&](const Index& step, const Values&) {
-                 body(step);
-                 return Values{};
-               });
-}
 
 void look_ahead_of_runs(Emitter& emitter, const Survey& survey, int64_t lines) {
   for (const Touch& touch : survey.touches()) {
@@ -69,65 +44,9 @@ kir::Value may_lie_inside(Emitter& emitter, const Tiling& kept, const Index& ste
   return possible;
 }
 
-/// Gives each thread the same points, but in trips that need few registers.
-Arrangement in_short_trips(const Arrangement& whole) {
-  Arrangement looping = whole;
-  for (const int repeats : {4, 5, 3, 2}) {
-    looping.reduced.repeats = repeats;
-    if (looping.trips().total() * repeats == whole.reduced.repeats) return looping;
-  }
-  return whole;
-}
-
-/// For each row of a resident grid, how many stages its parts have published in all.
-class Arrivals {
+class Lowering : Rows {
  public:
-  Arrivals(Emitter& emitter, const WorkspaceArgument& counters, int64_t parts)
-      : emitter_(emitter),
-        counters_(emitter.add_buffer(
-            {.name = "arrivals", .element = DType::u32, .argument = counters, .written = true, .coherent = true})),
-        parts_(parts) {}
-
-  void clear(const Index& row, int64_t rows) const {
-    emitter_.store(emitter_.address(counters_, row), emitter_.constant(DType::u32, 0),
-                   emitter_.test(Condition::less(row, rows)));
-  }
-  /// Counts this work-group in, with what it wrote before its last barrier.
-  void arrive(const Index& row) const { by_one_thread(kir::Builtin::arrive, {}, row); }
-  /// After its next barrier, the work-group sees what all parts have published of a stage.
-  void await(const Index& row, int64_t stage) const {
-    by_one_thread(kir::Builtin::await, {emitter_.index(parts_ * (stage + 1))}, row);
-  }
-  void meet(const Index& row, int64_t stage) const {
-    emitter_.barrier();
-    arrive(row);
-    await(row, stage);
-    emitter_.barrier();
-  }
-
- private:
-  void by_one_thread(kir::Builtin builtin, const Values& operands, const Index& row) const {
-    emitter_.when(emitter_.test(Condition::zero(emitter_.thread_id())),
-                  [&] { emitter_.emit(kir::Call{builtin, operands, emitter_.address(counters_, row)}); });
-  }
-
-  Emitter& emitter_;
-  kir::BufferId counters_;
-  int64_t parts_;
-};
-
-class Lowering {
- public:
-  Lowering(const Problem& problem, const Anchor& anchor, const Arrangement& arrangement, Memory& memory)
-      : problem_(problem), anchor_(anchor), arrangement_(arrangement), memory_(memory) {
-    if (!anchor.totals.empty()) subtotals_.emplace(problem, anchor, arrangement, memory);
-    if (arrangement.parts == 1) return;
-    const bool one_row = arrangement.kept.threads * arrangement.kept.lanes() == 1;
-    for (const Stage& stage : anchor.stages) {
-      partials_.emplace_back(memory, stage.reductions, axes_of(arrangement.kept), arrangement.parts, one_row,
-                             arrangement.exchange != Exchange::kernels);
-    }
-  }
+  using Rows::Rows;
 
   Steps run() {
     Steps steps = rows();
@@ -139,7 +58,7 @@ class Lowering {
   Steps rows() const {
     if (anchor_.sums_columns()) return {summing_columns()};
     if (arrangement_.parts == 1 || arrangement_.exchange == Exchange::cluster) return {whole_rows()};
-    return arrangement_.exchange == Exchange::grid ? resident_grid() : separate_stages();
+    return arrangement_.exchange == Exchange::grid ? resident_grid(*this) : separate_stages();
   }
 
   template <class Work>
@@ -160,11 +79,11 @@ class Lowering {
     const std::vector<Turned> turned =
         turns ? turn_inputs(emitter, anchor_, arrangement.kept, group * arrangement.steps, arrangement.vector_width)
               : std::vector<Turned>();
-    for_steps(emitter, arrangement, group, [&](const Index& step) {
+    const auto make_step = [&](const Index& step) {
       if (arrangement.steps_in_burst > 0) prefetch_burst(emitter, step);
       if (arrangement.steps_ahead > 0)
         prefetch_step(emitter, step + arrangement.steps_ahead, group % arrangement.parts);
-      ir::Layout layout = kept_layout(emitter, arrangement, step);
+      ir::Layout layout = arrangement.rows_of(step, emitter.thread_id());
       // Every row writes its own subtotals, even if they are 0.
       const bool may_skip = anchor_.totals.empty() || anchor_.sums_columns();
       emitter.when(may_skip ? may_lie_inside(emitter, arrangement.kept, step, layout) : emitter.boolean(true), [&] {
@@ -175,16 +94,12 @@ class Lowering {
           return Values{};
         });
       });
-    });
-  }
-
-  Share share_of(Emitter& emitter, const Index& step, const Index& part) const {
-    return {emitter, anchor_, arrangement_, step, kept_layout(emitter, arrangement_, step), part};
-  }
-
-  void prefetch_step(Emitter& emitter, const Index& step, const Index& part) const {
-    emitter.when(emitter.test(Condition::less(step, arrangement_.kept.steps())),
-                 [&] { share_of(emitter, step, part).prefetch_inputs(); });
+    };
+    if (arrangement.takes_turns && arrangement.steps > 1) {
+      emitter.for_turns("step", group, arrangement.groups(), arrangement.kept.steps(), make_step);
+    } else {
+      emitter.for_share("step", group / arrangement.parts, arrangement.steps, arrangement.kept.steps(), make_step);
+    }
   }
 
   void prefetch_burst(Emitter& emitter, const Index& step) const {
@@ -196,29 +111,6 @@ class Lowering {
         return Values{};
       });
     });
-  }
-
-  void store(Share& share) const { subtotals_ ? share.store(*subtotals_) : share.store(); }
-
-  /// If rows have parts, `meet` waits until all of them have published a stage.
-  template <class Meet>
-  void run_stages(Share& share, const Meet& meet, std::size_t first = 0) const {
-    for (std::size_t s = first; s < anchor_.stages.size(); ++s) {
-      States states = share.reduce(anchor_.stages[s]);
-      if (arrangement_.parts > 1) {
-        share.publish(partials_[s], states);
-        meet(static_cast<int64_t>(s));
-        states = share.collect(partials_[s]);
-      }
-      share.finish(anchor_.stages[s], states);
-    }
-  }
-
-  void hold_if_staged(Emitter& emitter, Share& share) const {
-    if (!arrangement_.staged || !anchor_.spreads()) return;
-    const std::vector<Region> holders = Share::add_holders(emitter, anchor_, arrangement_);
-    share.hold_inputs(holders);
-    share.read_from(holders);
   }
 
   kir::Kernel whole_rows() const {
@@ -282,89 +174,6 @@ class Lowering {
     merging.kept.threads = threads / merging.reduced.threads;
     return merging;
   }
-
-  /// Teams of work-groups, each of which loops over rows.
-  Steps resident_grid() const {
-    const int64_t parts = arrangement_.parts;
-    const int64_t rows = arrangement_.kept.steps();
-    const int64_t most_teams = std::min(rows, arrangement_.rows_in_flight);
-    const WorkspaceArgument counters = memory_.allocate((rows + most_teams) * size_of(DType::u32));
-    Emitter emitter(problem_, memory_,
-                    {.groups = most_teams * parts, .threads = arrangement_.threads(), .team = static_cast<int>(parts)});
-    emitter.kernel().resident_groups = arrangement_.resident_groups;
-    const Arrivals arrivals(emitter, counters, parts);
-    const kir::Value launched = emitter.emit(kir::Call{.builtin = kir::Builtin::group_count}, kir::Type{DType::u32});
-    const kir::Value teams = emitter.apply(ir::Operator::floor_divide, {launched, emitter.index(parts)});
-    const ir::Variable stride("teams", ir::Interval{1, most_teams});
-    emitter.bind(stride, teams);
-
-    const bool overlaps = arrangement_.overlaps_rows();
-    const Index end = overlaps ? Index(stride) + rows : rows;
-    const auto body = [&](const Index& row, const Values&) {
-      overlaps ? overlap_rows(emitter, arrivals, row, stride) : take_row(emitter, arrivals, row, stride);
-      return Values{};
-    };
-    emitter.loop({"row", end.range().high}, emitter.index(emitter.group_id() / parts), emitter.index(end), teams, {},
-                 body);
-    return {clearing(counters, rows + most_teams), std::move(emitter).finish()};
-  }
-
-  /// A kernel follows another sooner than it follows a driver's fill.
-  kir::Kernel clearing(const WorkspaceArgument& counters, int64_t count) const {
-    constexpr int kThreads = 128;
-    Emitter emitter(problem_, memory_, {.groups = ceil_div(count, kThreads), .threads = kThreads});
-    Arrivals(emitter, counters, arrangement_.parts).clear(emitter.group_id() * kThreads + emitter.thread_id(), count);
-    return std::move(emitter).finish();
-  }
-
-  void take_row(Emitter& emitter, const Arrivals& arrivals, const Index& row, const Index& teams) const {
-    const Index part = emitter.group_id() % arrangement_.parts;
-    Share share = share_of(emitter, row, part);
-    hold_if_staged(emitter, share);
-    run_stages(share, [&](int64_t stage) {
-      if (stage == 0 && arrangement_.steps_ahead > 0) prefetch_step(emitter, row + teams, part);
-      arrivals.meet(row, stage);
-    });
-    store(share);
-  }
-
-  /// Makes the first stage of one row, which may be past the last, and all the rest of the team's row before it. The
-  /// other parts have published that one long ago, so nothing waits for them.
-  void overlap_rows(Emitter& emitter, const Arrivals& arrivals, const Index& row, const Index& teams) const {
-    const Index part = emitter.group_id() % arrangement_.parts;
-    const std::vector<Region> holders = Share::add_holders(emitter, anchor_, arrangement_);
-    const kir::Value is_first = emitter.test(Condition::less(row, teams));
-    const ir::Variable before("before", arrangement_.kept.steps());
-    emitter.bind(before, emitter.cast(DType::u32, emitter.index(max(row - teams, 0))));
-
-    Share fresh = share_of(emitter, row, part);
-    fresh.load_inputs();
-    emitter.when(emitter.apply(ir::Operator::bit_not, {is_first}), [&] { arrivals.await(before, 0); });
-    fresh.publish(partials_[0], fresh.reduce(anchor_.stages[0]));
-    emitter.barrier();
-    const auto only_arrive = [&] {
-      arrivals.arrive(row);
-      return Values{};
-    };
-    emitter.branch(is_first, only_arrive, [&] {
-      const Arrangement looping = in_short_trips(arrangement_);
-      Share held(emitter, anchor_, looping, before, kept_layout(emitter, looping, before), part);
-      held.read_from(holders);
-      held.finish(anchor_.stages[0], held.collect(partials_[0]));
-      arrivals.arrive(row);
-      run_stages(held, [&](int64_t stage) { arrivals.meet(before, stage); }, 1);
-      store(held);
-      return Values{};
-    });
-    fresh.hold_inputs(holders);
-  }
-
-  const Problem& problem_;
-  const Anchor& anchor_;
-  const Arrangement& arrangement_;
-  Memory& memory_;
-  std::vector<Partials> partials_;  ///< For each stage.
-  std::optional<Subtotals> subtotals_;
 };
 
 }  // namespace

@@ -43,6 +43,9 @@ struct Arrangement {
 
   int threads() const { return kept.threads * reduced.threads; }
   Team team() const { return {reduced.threads, members_adjacent ? 1 : kept.threads}; }
+  ir::Layout rows_of(const ir::Index& step, const ir::Index& thread) const {
+    return kept.layout(step, team().number(thread));
+  }
   /// Whether a team merges its rows one in each thread, as `deal_lanes` leaves them, and which threads then do.
   bool deals_lanes() const {
     return !members_adjacent && kept.items() == 1 && kept.lanes() > 1 && reduced.threads >= kept.lanes();
@@ -52,6 +55,9 @@ struct Arrangement {
   Trips trips() const { return {ceil_div(reduced.steps(), parts), reduced.items(), reduced.cuts()}; }
   /// Whether a resident grid takes each row into registers while local memory still holds the one before.
   bool overlaps_rows() const { return exchange == Exchange::grid && staged && trips().total() == 1; }
+  bool is_one_kernel() const { return parts == 1 || exchange != Exchange::kernels; }
+  /// The rows that each team of a resident grid takes.
+  int64_t rounds() const { return ceil_div(kept.steps(), rows_in_flight); }
   /// The points that a thread has in one trip, and that a work-group has in all.
   int points_in_trip() const { return kept.items() * kept.lanes() * reduced.items() * reduced.lanes(); }
   int64_t points_in_group() const { return trips().total() * points_in_trip() * threads(); }

@@ -93,20 +93,33 @@ Region Emitter::region(kir::Buffer buffer) {
   return {.buffer = add_to_brick(std::move(buffer)), .span = span};
 }
 
+kir::BufferId Emitter::add_local(std::string name, DType element, int64_t elements) {
+  return add_buffer({.name = std::move(name), .element = element, .space = kir::Space::local, .elements = elements});
+}
+
 void Emitter::for_share(const std::string& name, const ir::Index& share, int64_t length, int64_t total,
                         const std::function<void(const ir::Index&)>& body) {
   const ir::Index first = share * length;
-  const auto trip = [&](const ir::Index& number, const kir::Values&) {
-    body(total % length == 0 ? first + number : number);
+  if (total % length != 0) return for_range({name, total}, first, min(first + length, total), 1, body);
+  repeat(name, length, {}, [&](const ir::Index& number, const kir::Values&) {
+    body(first + number);
     return kir::Values{};
-  };
-  if (total % length == 0) {
-    repeat(name, length, {}, trip);
-    return;
-  }
-  const DType counter = type(index(first + length)).element;
-  const auto bound = [&](const ir::Index& value) { return cast(counter, index(value)); };
-  loop({name, total}, bound(first), bound(min(first + length, total)), bound(1), {}, trip);
+  });
+}
+
+void Emitter::for_turns(const std::string& name, const ir::Index& first, int64_t step, int64_t total,
+                        const std::function<void(const ir::Index&)>& body) {
+  for_range({name, total}, first, total, step, body);
+}
+
+void Emitter::for_range(const ir::Variable& counter, const ir::Index& begin, const ir::Index& end, int64_t step,
+                        const std::function<void(const ir::Index&)>& body) {
+  const DType wide_enough = type(index(end + step)).element;
+  const auto bound = [&](const ir::Index& value) { return cast(wide_enough, index(value)); };
+  loop(counter, bound(begin), bound(end), bound(step), {}, [&](const ir::Index& number, const kir::Values&) {
+    body(number);
+    return kir::Values{};
+  });
 }
 
 void Emitter::release_local_memory() {

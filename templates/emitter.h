@@ -34,8 +34,12 @@ class Emitter : public kir::Builder {
   /// Any other buffer, whose `elements` is its size. A place in the workspace is one parameter, however often it comes.
   Region region(kir::Buffer buffer);
 
+  kir::BufferId add_local(std::string name, DType element, int64_t elements);
   /// Runs `body` on the numbers below `total` that are in share `share`, each share being `length` of them.
   void for_share(const std::string& name, const ir::Index& share, int64_t length, int64_t total,
+                 const std::function<void(const ir::Index&)>& body);
+  /// The same for every `step`th number from `first` on.
+  void for_turns(const std::string& name, const ir::Index& first, int64_t step, int64_t total,
                  const std::function<void(const ir::Index&)>& body);
   /// A loop whose trips depend on run-time sizes.
   kir::Values repeat_for_sizes(const std::string& name, const ir::Index& trips, const kir::Values& initial,
@@ -52,6 +56,8 @@ class Emitter : public kir::Builder {
   void stream_outputs();
 
  private:
+  void for_range(const ir::Variable& counter, const ir::Index& begin, const ir::Index& end, int64_t step,
+                 const std::function<void(const ir::Index&)>& body);
   kir::BufferId add_to_brick(kir::Buffer buffer);
 
   const Problem& problem_;

@@ -26,7 +26,6 @@ enum Exponentials : std::uint8_t { kGreatest, kSum };
 constexpr int64_t kMostGathered = 16;
 constexpr int64_t kMostGatheredLanes = 32;
 
-bool is_moment(ir::Reducer kind) { return kind == ir::Reducer::mean || kind == ir::Reducer::var; }
 bool finds_position(ir::Reducer kind) { return kind == ir::Reducer::argmax || kind == ir::Reducer::argmin; }
 
 Operator operator_of(ir::Reducer kind) {

@@ -8,6 +8,8 @@
 
 namespace kiln::templates {
 
+inline bool is_moment(ir::Reducer kind) { return kind == ir::Reducer::mean || kind == ir::Reducer::var; }
+
 /// The reduction of some of the terms.
 struct State {
   kir::Values fields;

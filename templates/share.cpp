@@ -261,10 +261,8 @@ ir::Layout Share::row_layout(const Index& trip) const {
 
 Index Share::slot_of(const Index& trip, const std::vector<ir::Variable>& registers, const ir::Variable& lane) const {
   const ir::Layout& outer = rows_.points().layout();
-  Index slot = trip;
-  for (const auto* level : {&outer.registers, &registers}) {
-    for (const ir::Variable& item : *level) slot = slot * item.extent() + item;
-  }
+  const auto count = static_cast<int64_t>(ir::points_of(registers));
+  const Index slot = (trip * outer.items() + number_of(outer.registers)) * count + number_of(registers);
   return (slot * arrangement_.threads() + emitter_.thread_id()) * (outer.lanes() * lane.extent()) + outer.lane + lane;
 }
 

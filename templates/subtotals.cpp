@@ -114,9 +114,8 @@ void ColumnSums::sweep(const std::function<void(const Evaluator&, const Index& t
 }
 
 Index ColumnSums::slot(const Points& points, const Index& trip) {
-  Index slot = trip;
-  for (const ir::Variable& item : points.layout().registers) slot = slot * item.extent() + item;
-  return slot * points.lanes() + points.layout().lane;
+  const ir::Layout& layout = points.layout();
+  return (trip * layout.items() + number_of(layout.registers)) * layout.lanes() + layout.lane;
 }
 
 Bands::Bands(const Anchor& anchor, const Tiling& row) : within{.repeats = row.repeats} {

@@ -39,11 +39,6 @@ int shufflers_of(Team team, const Target& target, int threads, const ir::Reduce&
   return too_many ? 1 : team.in_subgroup(target, threads);
 }
 
-kir::BufferId add_local(Emitter& emitter, std::string name, DType type, int64_t elements) {
-  return emitter.add_buffer(
-      {.name = std::move(name), .element = type, .space = kir::Space::local, .elements = elements});
-}
-
 kir::Address vector_at(Emitter& emitter, kir::BufferId buffer, const Index& slot, int lanes) {
   const int aligned = std::min(lanes, kAlignment / size_of(emitter.kernel().buffers[buffer].element));
   return emitter.address(buffer, slot * lanes, aligned);
@@ -68,8 +63,8 @@ class Round {
     std::vector<kir::BufferId> buffers;
     buffers.reserve(fields.size());
     for (const DType type : fields) {
-      buffers.push_back(add_local(emitter_, std::string("shared_").append(name_of(reduce.reducer)), type,
-                                  static_cast<int64_t>(batch) * slots_ * lanes_));
+      buffers.push_back(emitter_.add_local(std::string("shared_").append(name_of(reduce.reducer)), type,
+                                           static_cast<int64_t>(batch) * slots_ * lanes_));
     }
     for (std::size_t first = 0; first < tile.size(); first += batch) {
       const std::span<State> states = std::span(tile).subspan(first, std::min(batch, tile.size() - first));
@@ -203,8 +198,8 @@ State deal_lanes(Emitter& emitter, const ir::Reduce& reduce, const State& state,
   for (std::size_t field = 0; field < state.fields.size(); ++field) {
     const Value value = state.fields[field];
     if (emitter.as_constant(value)) continue;
-    const kir::BufferId buffer = add_local(emitter, std::string("dealt_").append(name_of(reduce.reducer)),
-                                           emitter.type(value).element, int64_t{team.size} * dealt.stride);
+    const kir::BufferId buffer = emitter.add_local(std::string("dealt_").append(name_of(reduce.reducer)),
+                                                   emitter.type(value).element, int64_t{team.size} * dealt.stride);
     emitter.store(vector_at(emitter, buffer, thread, lanes), emitter.broadcast(value, lanes));
     buffers.emplace_back(field, buffer);
   }
@@ -220,7 +215,7 @@ State deal_lanes(Emitter& emitter, const ir::Reduce& reduce, const State& state,
 Value gather_lanes(Emitter& emitter, Value value, Team team, int lanes) {
   const Index thread = emitter.thread_id();
   const Team dealt = team.dealt(lanes);
-  const kir::BufferId buffer = add_local(emitter, "gathered", emitter.type(value).element, dealt.stride);
+  const kir::BufferId buffer = emitter.add_local("gathered", emitter.type(value).element, dealt.stride);
   emitter.store(emitter.address(buffer, dealt.number(thread)), value,
                 emitter.test(ir::Condition::zero(dealt.member(thread))));
   emitter.barrier();

@@ -1,11 +1,29 @@
 #include "templates/tiling.h"
 
+#include <ranges>
+
 namespace kiln::templates {
 
 using ir::Index;
 
 Axis axis_of(const ir::Variable& variable, int64_t length) {
   return variable.is_dynamic() ? Axis{{variable}, length, Cut(variable, length)} : Axis{{variable}, variable.extent()};
+}
+
+Index number_of(std::span<const ir::Variable> variables) {
+  Index number;
+  for (const ir::Variable& variable : variables) number = number * variable.extent() + variable;
+  return number;
+}
+
+ir::Substitution digits_of(const Index& number, std::span<const ir::Variable> variables) {
+  ir::Substitution digits;
+  Index rest = number;
+  for (const ir::Variable& variable : std::views::reverse(variables)) {
+    digits.emplace_back(variable, variable == variables.front() ? rest : rest % variable.extent());
+    rest = rest / variable.extent();
+  }
+  return digits;
 }
 
 Cuts Tiling::cuts() const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "ir/layout.h"
@@ -20,6 +21,10 @@ struct Axis {
 
 /// The axis of one variable, or of a piece of this length if it is dynamic.
 Axis axis_of(const ir::Variable& variable, int64_t length);
+
+/// Numbers the points of some variables, the first outermost; and the way back.
+ir::Index number_of(std::span<const ir::Variable> variables);
+ir::Substitution digits_of(const ir::Index& number, std::span<const ir::Variable> variables);
 
 /// How far cells start before their axis does, so that they start at aligned addresses.
 struct Skew {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <optional>
-#include <ranges>
 
 #include "templates/solo.h"
 
@@ -86,22 +85,6 @@ std::vector<Scatter> find_scatters(const ir::Group& group) {
     if (points_of(scatter.bins()) > kFew && terms > kFew && terms < 0x1p62) scatters.push_back(std::move(scatter));
   }
   return scatters;
-}
-
-Index number_of(std::span<const Variable> variables) {
-  Index number;
-  for (const Variable& variable : variables) number = number * variable.extent() + variable;
-  return number;
-}
-
-ir::Substitution digits_of(const Index& number, std::span<const Variable> variables) {
-  ir::Substitution digits;
-  Index rest = number;
-  for (const Variable& variable : std::views::reverse(variables)) {
-    digits.emplace_back(variable, variable == variables.front() ? rest : rest % variable.extent());
-    rest = rest / variable.extent();
-  }
-  return digits;
 }
 
 }  // namespace kiln::templates::scatter

@@ -30,10 +30,6 @@ struct Scatter {
 /// The group's outermost reductions that have keys, and too many bins and terms to try each term for each bin.
 std::vector<Scatter> find_scatters(const ir::Group& group);
 
-/// Numbers the points of some variables, the first outermost; and the way back.
-ir::Index number_of(std::span<const ir::Variable> variables);
-ir::Substitution digits_of(const ir::Index& number, std::span<const ir::Variable> variables);
-
 inline std::vector<ir::Variable> joined(std::vector<ir::Variable> outer, std::span<const ir::Variable> inner) {
   outer.insert(outer.end(), inner.begin(), inner.end());
   return outer;

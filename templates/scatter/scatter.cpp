@@ -46,26 +46,17 @@ double terms_in_bin(const ir::Group& group) {
 }
 
 std::vector<Knobs> candidates(const Problem& problem, const Knobs& fixed) {
-  constexpr int kMostVectors = 16;
+  constexpr int kMostTermsInFlight = 16;
   Candidates found(fixed, problem.target);
   const int natural =
       natural_vector_width({problem.program, problem.group.domain, {}, problem.group.stores}, problem.target);
-  // Most bins of a sparse scatter are only written, which takes several vectors to keep memory busy.
   const double terms = terms_in_bin(problem.group);
-  const int items = terms < 2 ? 2 : terms < 8 ? 4 : 8;
-  const int patch = terms < 8 ? 2 : 1;
-  const bool sorts = problem.target.is_simt();
+  const int ideal = terms < 2 ? 2 : terms < 8 ? 4 : 8;
   for (const int width : found.values("vector_width", {natural, natural / 2})) {
     for (const int threads : found.threads({128, 256, 64})) {
-      for (const int at_once : sorts ? found.values("items", {items, items / 2, 2 * items}) : std::vector{1}) {
-        for (const int vectors : sorts ? found.values("patch", {1, 2, 4}) : std::vector{1}) {
-          found.add({{"vector_width", width},
-                     {"threads", threads},
-                     {"items", std::min(at_once, kMostVectors)},
-                     {"patch", std::min(vectors, kMostVectors)}},
-                    distance(width, natural, 0.1) * distance(threads, 128, 0.01) * distance(at_once, items, 0.05) *
-                        distance(vectors, patch, 0.05));
-        }
+      for (const int items : problem.target.is_simt() ? found.values("items", {2, 4, 8}) : std::vector{1}) {
+        found.add({{"vector_width", width}, {"threads", threads}, {"items", std::min(items, kMostTermsInFlight)}},
+                  distance(width, natural, 0.1) * distance(threads, 128, 0.01) * distance(items, ideal, 0.05));
       }
     }
   }

@@ -28,18 +28,6 @@ std::vector<Variable> keyed_batch(const Scatter& scatter, std::vector<Variable> 
   return domain;
 }
 
-/// A thread has lanes along the last axis if that is a row, and several vectors if the row is long.
-Tiling tile_rows(const std::vector<Axis>& axes, bool ends_in_row, const Knobs& knobs) {
-  constexpr int kRunOfThreads = 32;
-  Tiling tiling = tile_axes(axes, knob(knobs, "threads"), ends_in_row ? knob(knobs, "vector_width") : 1);
-  const int64_t cells = int64_t{kRunOfThreads} * knob(knobs, "patch");
-  if (!ends_in_row || tiling.threads % kRunOfThreads != 0 || tiling.axes.back().cells() % cells != 0) return tiling;
-  tiling.axes.back().neighbours = cells;
-  tiling.repeats = knob(knobs, "patch");
-  tiling.run = kRunOfThreads;
-  return tiling;
-}
-
 /// The value of an `i32` that all of a thread's points share, or 0 if they do not exist.
 Variable shared_number(Evaluator& points, const Expr& value, std::string name, int64_t greatest) {
   Emitter& emitter = points.emitter();
@@ -212,7 +200,9 @@ void reduce_segments(Preparation& preparation, const ir::Group& group, const std
   const Problem problem = preparation.problem(group);
   const std::vector<Axis> axes = axes_in_store_order(problem);
   const auto moves_keys = [&](const Scatter& scatter) { return scatter.moves_keys(axes.back().variable()); };
-  const Solo solo{tile_rows(axes, std::ranges::none_of(scatters, moves_keys), knobs), knob(knobs, "vector_width")};
+  const int width = knob(knobs, "vector_width");
+  const Solo solo{tile_axes(axes, knob(knobs, "threads"), std::ranges::any_of(scatters, moves_keys) ? 1 : width),
+                  width};
   preparation.steps.emplace_back(solo.kernel(problem, preparation.memory, [&](Evaluator& points, const auto&) {
     for (std::size_t s = 0; s < scatters.size(); ++s)
       define_result(points, scatters[s].node, segments[s].reduce(points));

@@ -30,9 +30,9 @@ class Ranker {
   explicit Ranker(Emitter& emitter)
       : emitter_(emitter),
         thread_(emitter.thread_id()),
-        digits_(add_local("digits", kSortingThreads)),
-        counts_(add_local("counts_in_run", int64_t{kRuns} * kBase)),
-        places_(add_local("places_of_run", int64_t{kRuns} * kBase)) {
+        digits_(emitter.add_local("digits", DType::u32, kSortingThreads)),
+        counts_(emitter.add_local("counts_in_run", DType::u32, int64_t{kRuns} * kBase)),
+        places_(emitter.add_local("places_of_run", DType::u32, int64_t{kRuns} * kBase)) {
     for (int run = 0; run < kRuns; ++run) emitter_.store(in_run(counts_, run, thread_), number(0));
     emitter_.barrier();
   }
@@ -54,11 +54,6 @@ class Ranker {
   }
 
  private:
-  kir::BufferId add_local(std::string name, int64_t elements) const {
-    return emitter_.add_buffer(
-        {.name = std::move(name), .element = DType::u32, .space = kir::Space::local, .elements = elements});
-  }
-
   Value number(int64_t value) const { return emitter_.constant(DType::u32, value); }
 
   kir::Address in_run(kir::BufferId buffer, const Index& run, const Index& digit) const {

@@ -57,10 +57,7 @@ class Slots {
       : emitter_(emitter),
         form_(form),
         reducer_(emitter, reduce),
-        buffer_(emitter.add_buffer({.name = "bins",
-                                    .element = form.type,
-                                    .space = kir::Space::local,
-                                    .elements = (form.bins + 1) * form.copies})) {
+        buffer_(emitter.add_local("bins", form.type, (form.bins + 1) * form.copies)) {
     share_out((form.bins + 1) * form.copies,
               [&](const Index& slot) { emitter_.store(emitter_.address(buffer_, slot), reducer_.empty().fields[0]); });
     emitter_.barrier();

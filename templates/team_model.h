@@ -1,0 +1,51 @@
+#pragma once
+
+#include "templates/arrangement.h"
+#include "templates/cells.h"
+
+namespace kiln::templates {
+
+/// Estimates what an arrangement of teams takes of a GPU's processor, and its time. It is fitted to measurements.
+class TeamModel {
+ public:
+  /// What a GPU's caches keep between two passes, for each processor.
+  static constexpr double kCacheBytes = 160 << 10;
+
+  TeamModel(const Target& target, const Anchor& anchor, const Cells& cells);
+
+  bool can_prefetch(const Arrangement& arrangement) const;
+  /// Whether a processor has too few rows or threads to keep memory busy while it computes.
+  bool is_starved(const Arrangement& arrangement) const;
+  /// Of the large inputs, for one work-group.
+  int64_t part_bytes(const Arrangement& arrangement) const;
+  /// The local memory in which a work-group merges.
+  int64_t merging_bytes(const Arrangement& arrangement) const;
+  /// How many work-groups fit on a processor.
+  int resident_groups(const Arrangement& arrangement) const;
+  bool spills(const Arrangement& arrangement) const;
+  /// Only ranks the arrangements of one anchor.
+  double cost(const Arrangement& arrangement) const;
+
+ private:
+  int element_bytes() const { return size_of(anchor_.lead().type->dtype); }
+  int registers(const Arrangement& arrangement) const;
+  int64_t groups_at_once(const Arrangement& arrangement) const;
+  /// How much longer than one read and one write it takes to go over rows once for each stage, and once more to store.
+  double passes_cost(const Arrangement& arrangement) const;
+  /// How many more points the cells of a row have than they were shaped with, once they are dealt by bands.
+  double idle_share(const Tiling& row) const;
+  /// For a thread in one trip. A reducer with several fields looks at its terms twice, so they all take registers.
+  double ideal_points() const;
+  /// The consecutive elements that a thread has of each row, where rows lie side by side.
+  int piece() const;
+  /// The least time that parts take to learn each other's results, relative to that of moving all the data.
+  double exchange_latency(const Arrangement& arrangement) const;
+
+  const Target& target_;
+  const Anchor& anchor_;
+  const Cells& cells_;
+  double work_;  ///< For each point, by how many accesses the cell needs.
+  int held_;     ///< The values of a point that stay in registers from stage to stage.
+};
+
+}  // namespace kiln::templates
