@@ -44,29 +44,6 @@ std::vector<Variable> domain_in_store_order(const Problem& problem) {
 
 Expr read_back(const ir::Store& store, const ir::Substitution& at = {}) { return ir::substitute(read_of(store), at); }
 
-/// A reduction over the terms up to a place that one other index decides, counted from one end.
-struct Running {
-  Variable along;
-  Index last;      ///< The place of its last term.
-  Expr condition;  ///< Without the test of that.
-  bool backwards;
-};
-
-std::optional<Running> as_running(const ir::Reduce& reduce) {
-  if (reduce.variables.size() != 1) return std::nullopt;
-  const Variable& index = reduce.variables[0];
-  for (const Condition& order : index_tests(reduce.condition)) {
-    const int64_t sign = order.index().coefficient(index).value_or(0);
-    const Index last = order.index() + (sign > 0 ? index.size() - 1 - index : Index(index));
-    if (order.is_equality() || std::abs(sign) != 1 || last.variables().size() != 1) continue;
-    std::vector<Expr> others = ir::conjuncts(reduce.condition);
-    std::erase(others, ir::test(order));
-    Running running{last.variables()[0], last, ir::conjunction(others), sign > 0};
-    if (!running.condition.uses(running.along) && !reduce.term.uses(running.along)) return running;
-  }
-  return std::nullopt;
-}
-
 }  // namespace
 
 bool has_dynamic_variables(const ir::Group& group) {

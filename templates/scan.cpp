@@ -28,6 +28,7 @@ using kir::Values;
 constexpr int64_t kShortestLine = 8;
 /// Along a chunk. It bounds the rounding error of a running sum.
 constexpr int64_t kMostTrips = 1024;
+constexpr int64_t kLongestChunk = 1 << 20;
 /// For one thread in one trip. It bounds the size of the code.
 constexpr int kMostCells = 16;
 
@@ -51,24 +52,15 @@ struct Scan {
 };
 
 std::optional<Scan> as_scan(const Expr& node) {
-  const ir::Reduce& reduce = *node.as<ir::Reduce>();
-  if (reduce.variables.size() != 1 || reduce.variables[0].extent() <= kShortestLine) return std::nullopt;
-  const Variable& index = reduce.variables[0];
-  for (const Condition& order : index_tests(reduce.condition)) {
-    // `along - index + constant >= 0` runs forwards, and `index - along + constant >= 0` backwards.
-    const int64_t sign = -order.index().coefficient(index).value_or(0);
-    if (order.is_equality() || std::abs(sign) != 1) continue;
-    const std::optional<Variable> along = ((order.index() - order.index().constant()) * sign + index).as_variable();
-    if (!along) continue;
-    std::vector<Expr> others = ir::conjuncts(reduce.condition);
-    std::erase(others, ir::test(order));
-    ir::Reduce terms = reduce;
-    terms.condition = ir::conjunction(others);
-    if (terms.condition.uses(*along) || terms.term.uses(*along) || terms.position.uses(*along)) continue;
-    const int64_t lead = order.index().constant() + (sign < 0 ? index.extent() - along->extent() : 0);
-    return Scan{node, std::move(terms), *along, sign < 0, lead};
-  }
-  return std::nullopt;
+  ir::Reduce terms = *node.as<ir::Reduce>();
+  const std::optional<Running> running = as_running(terms);
+  if (!running || terms.variables[0].extent() <= kShortestLine || terms.position.uses(running->along))
+    return std::nullopt;
+  terms.condition = running->condition;
+  Scan scan{node, std::move(terms), running->along, running->backwards, 0};
+  const std::optional<int64_t> lead = (running->last - scan.result_at(running->along)).as_constant();
+  scan.lead = lead.value_or(0);
+  return lead ? std::optional(std::move(scan)) : std::nullopt;
 }
 
 std::vector<Scan> find_scans(const ir::Group& group) {
@@ -129,6 +121,7 @@ struct Walk {
     while (lengths.back() > chunk) lengths.push_back(ceil_div(lengths.back(), chunk));
   }
 
+  int threads() const { return teams * team.size; }
   int64_t steps_in_trip() const { return int64_t{items} * team.size * cell; }
   int64_t trips(std::size_t level) const { return ceil_div(std::min(chunk, lengths[level]), steps_in_trip()); }
 
@@ -323,7 +316,7 @@ Steps lower_scans(const Problem& problem, const Knobs& knobs, Memory& memory) {
 double cost_on_gpu(const Target& target, const Walk& walk, const Touch& results) {
   constexpr double kBytesInLaunch = 5e6;
   const Tiling tiling = walk.solo(0).tiling;
-  const int threads = walk.teams * walk.team.size;
+  const int threads = walk.threads();
   const auto trips = static_cast<double>(walk.trips(0));
   const double points = walk.items * walk.cell * tiling.lanes();
   const int element_bytes = size_of(results.type->dtype);
@@ -342,42 +335,46 @@ std::vector<int> proposed_chunks(const Target& target, const Walk& walk, int64_t
   const int64_t trip = walk.steps_in_trip();
   const int64_t share = results / busy_threads(target) * walk.team.size / walk.solo(0).tiling.lanes();
   const auto chunk = [&](int64_t steps) {
-    const int64_t longest = std::min({round_up(walk.lengths[0], trip), kMostTrips * trip, int64_t{1} << 20});
+    const int64_t longest = std::min({round_up(walk.lengths[0], trip), kMostTrips * trip, kLongestChunk});
     return static_cast<int>(std::min(round_up(std::max<int64_t>(steps, 1), trip), longest));
   };
   if (!target.is_simt()) return {chunk(std::max(share, kShortestOnCpu))};
   return {chunk(walk.lengths[0]), chunk(share), chunk(share / 4), chunk(1)};
 }
 
+/// Tries the chunks that suit the other knobs, unless the teams would need too much local memory.
+void propose_chunks(Candidates& candidates, const Problem& problem, const std::vector<Scan>& scans,
+                    const Touch& results, Knobs knobs) {
+  const Target& target = problem.target;
+  knobs["chunk"] = kLongestChunk;
+  const auto overflows = [&](const Scan& scan) {
+    const Walk walk(problem, scan, knobs);
+    return walk.team.local_bytes(target, walk.threads(), scan.terms, walk.items, walk.solo(0).tiling.lanes()) >
+           target.local_bytes;
+  };
+  if (std::ranges::any_of(scans, overflows)) return;
+  const Walk whole(problem, scans.back(), knobs);
+  for (const int chunk : candidates.values("chunk", proposed_chunks(target, whole, results.type->elements()))) {
+    knobs["chunk"] = chunk;
+    candidates.add(knobs, target.is_simt() ? cost_on_gpu(target, Walk(problem, scans.back(), knobs), results) : 1);
+  }
+}
+
 std::vector<Knobs> scan_candidates(const Problem& problem, const Knobs& fixed) {
   const std::vector<Scan> scans = find_scans(problem.group);
-  const Scan& scan = scans.back();
-  const Target& target = problem.target;
   const Survey survey(problem.program, problem.group.domain, {}, problem.group.stores);
-  const Touch& results = survey.largest_store();
-  Candidates candidates(fixed, target);
-  Knobs knobs = {{"vector_width", candidates.values("vector_width", {natural_vector_width(survey, target)}).front()}};
+  const bool simt = problem.target.is_simt();
+  Candidates candidates(fixed, problem.target);
+  const int width = candidates.values("vector_width", {natural_vector_width(survey, problem.target)}).front();
   for (const int threads : candidates.threads({128, 256, 512, 1024})) {
     std::vector<int> teams;
-    for (int team = 1; threads % team == 0 && team <= scan.length(); team *= 2) teams.push_back(team);
-    for (const int team : target.is_simt() ? candidates.values("team", teams) : teams) {
+    for (int team = 1; threads % team == 0 && team <= scans.back().length(); team *= 2) teams.push_back(team);
+    for (const int team : simt ? candidates.values("team", teams) : teams) {
       if (!std::has_single_bit(static_cast<unsigned>(team)) || threads % team != 0) continue;
-      for (const int items : candidates.values("items", target.is_simt() ? std::vector{1, 2, 4} : std::vector{2})) {
-        knobs["threads"] = threads;
-        knobs["team"] = team;
-        knobs["items"] = std::min(items, kMostCells);
-        knobs["chunk"] = scan.length();
-        const Walk whole(problem, scan, knobs);
-        const auto overflows = [&](const Scan& each) {
-          const Walk walk(problem, each, knobs);
-          return walk.team.local_bytes(target, threads, each.terms, items, walk.solo(0).tiling.lanes()) >
-                 target.local_bytes;
-        };
-        if (std::ranges::any_of(scans, overflows)) continue;
-        for (const int chunk : candidates.values("chunk", proposed_chunks(target, whole, results.type->elements()))) {
-          knobs["chunk"] = chunk;
-          candidates.add(knobs, target.is_simt() ? cost_on_gpu(target, Walk(problem, scan, knobs), results) : 1);
-        }
+      for (const int items : candidates.values("items", simt ? std::vector{1, 2, 4} : std::vector{2})) {
+        propose_chunks(
+            candidates, problem, scans, survey.largest_store(),
+            {{"vector_width", width}, {"threads", threads}, {"team", team}, {"items", std::min(items, kMostCells)}});
       }
     }
   }

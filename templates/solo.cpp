@@ -16,6 +16,21 @@ std::vector<ir::Expr> outermost_reductions(const ir::Group& group) {
   return nodes;
 }
 
+std::optional<Running> as_running(const ir::Reduce& reduce) {
+  if (reduce.variables.size() != 1) return std::nullopt;
+  const ir::Variable& index = reduce.variables[0];
+  for (const ir::Condition& order : index_tests(reduce.condition)) {
+    const int64_t sign = order.index().coefficient(index).value_or(0);
+    const ir::Index last = order.index() + (sign > 0 ? index.size() - 1 - index : ir::Index(index));
+    if (order.is_equality() || std::abs(sign) != 1 || last.variables().size() != 1) continue;
+    std::vector<ir::Expr> others = ir::conjuncts(reduce.condition);
+    std::erase(others, ir::test(order));
+    Running running{last.variables()[0], last, ir::conjunction(others), sign > 0};
+    if (!running.condition.uses(running.along) && !reduce.term.uses(running.along)) return running;
+  }
+  return std::nullopt;
+}
+
 std::vector<Axis> axes_in_store_order(const Problem& problem) {
   const Survey survey(problem.program, problem.group.domain, {}, problem.group.stores);
   std::vector<Axis> axes;

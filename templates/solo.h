@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 
 #include "templates/accumulate.h"
 #include "templates/survey.h"
@@ -11,6 +12,15 @@ namespace kiln::templates {
 
 /// The reductions of a group that lie in no other and depend on the whole domain, and on nothing else.
 std::vector<ir::Expr> outermost_reductions(const ir::Group& group);
+
+/// A reduction over the terms up to a place that one other index decides, counted from one end.
+struct Running {
+  ir::Variable along;
+  ir::Index last;      ///< The place of its last term.
+  ir::Expr condition;  ///< Without the test of that.
+  bool backwards;
+};
+std::optional<Running> as_running(const ir::Reduce& reduce);
 
 /// The group's domain, one variable an axis, in the order in which its largest store lies in memory.
 std::vector<Axis> axes_in_store_order(const Problem& problem);
