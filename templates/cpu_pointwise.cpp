@@ -111,6 +111,14 @@ bool has_costly_terms(const Anchor& anchor) {
   });
 }
 
+/// The share of a row's cells that work out masks for its edges. Those of a row that is one cell are constants.
+double edge_share(const Anchor& anchor, const Tiling& kept) {
+  if (kept.axes.empty() || kept.axes.back().cells() == 1) return 0;
+  const AxisTiling& row = kept.axes.back();
+  const auto is_edge = [&](const ir::Condition& test) { return test.index().uses(row.axis.variable()); };
+  return std::ranges::any_of(anchor.survey.tests(), is_edge) ? 2.0 / static_cast<double>(row.cells()) : 0;
+}
+
 double window_cost(const Target& target, const Anchor& anchor, const Cell& cell, const Arrangement& arrangement) {
   const Tiling& kept = arrangement.kept;
   const int sums = kept.items();
@@ -123,7 +131,7 @@ double window_cost(const Target& target, const Anchor& anchor, const Cell& cell,
   return (1.0 / kept.lanes() + cell.accesses) * padding(kept.axes) * padding(arrangement.reduced.axes) *
          distance(std::min(sums, 8), 8, 0.15) *
          (1 + 0.5 * kept.lanes() / run / static_cast<double>(arrangement.reduced.steps())) * (1 + terms / 400.0) *
-         (spills ? 2 : 1) * crowding;
+         (spills ? 2 : 1) * crowding * (1 + 0.5 * edge_share(anchor, kept));
 }
 
 /// The arrangements that share one shape of cell.
