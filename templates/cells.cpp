@@ -89,7 +89,8 @@ Cells::Cells(const Anchor& anchor, const Target& target, const Touch& lead, int 
   // Taps are on the side that the threads do not spread over.
   std::vector<AxisTiling>& taps = lanes_may_reduce ? kept_ : reduced_;
   for (auto tiled = taps.rbegin(); tiled != taps.rend(); ++tiled) {
-    if (tiled->axis.extent <= kMostTaps && survey_.slides(tiled->axis)) hold_whole(*tiled);
+    const bool interpolates = !lanes_may_reduce && tiled->axis.extent == 2 && survey_.gathers() > 0;
+    if (interpolates || (tiled->axis.extent <= kMostTaps && survey_.slides(tiled->axis))) hold_whole(*tiled);
   }
 }
 
@@ -245,7 +246,20 @@ ir::Substitution Cells::middle_cell() const {
   return cell;
 }
 
-double Cells::distinct_share(const Touch& touch) const { return accesses(touch, middle_cell(), 1, false) / points(); }
+double Cells::distinct_share(const Touch& touch) const { return shared_accesses(touch, middle_cell(), 1) / points(); }
+
+double Cells::varying_share(const ir::Expr& value) const {
+  double share = 1;
+  for (const auto* axes : {&kept_, &reduced_}) {
+    for (const AxisTiling& tiled : *axes) share /= value.uses(tiled.axis.variable()) ? 1 : tiled.cell_size();
+  }
+  return share;
+}
+
+double Cells::shared_accesses(const Touch& touch, const ir::Substitution& cell, int64_t vector) {
+  const double alone = accesses(touch, cell, vector, false);
+  return touch.family > 1 ? std::min(alone, accesses(touch, cell, vector, true) / touch.family) : alone;
+}
 
 std::vector<double> Cells::accesses_by_touch() const {
   const ir::Substitution cell = middle_cell();
@@ -263,10 +277,7 @@ std::vector<double> Cells::accesses_by_touch() const {
     // What no reduced axis moves is touched once for all the cells of a row.
     const auto moves = [&](const AxisTiling& tiled) { return touch.position.uses(tiled.axis.variable()); };
     const double cells = std::ranges::any_of(reduced_, moves) ? 1 : static_cast<double>(Tiling{reduced_}.cells());
-    const int64_t vector = widest(touch, corner);
-    double count = accesses(touch, cell, vector, false);
-    if (touch.family > 1) count = std::min(count, accesses(touch, cell, vector, true) / touch.family);
-    each.push_back(count / cells / points());
+    each.push_back(shared_accesses(touch, cell, widest(touch, corner)) / cells / points());
   }
   return each;
 }

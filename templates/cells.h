@@ -32,6 +32,8 @@ class Cells {
   std::vector<double> accesses_by_touch() const;
   /// The elements that it reaches, for each point.
   double distinct_share(const Touch& touch) const;
+  /// The points at which a value can differ, for each point.
+  double varying_share(const ir::Expr& value) const;
   /// The points of the kept axes, and of all axes.
   int kept_points() const;
   int points() const;
@@ -49,6 +51,8 @@ class Cells {
   /// The elements in the widest access that `touch` can have.
   int64_t widest(const Touch& touch, const ir::Substitution& corner) const;
   static double accesses(const Touch& touch, const ir::Substitution& cell, int64_t vector, bool with_family);
+  /// The same, or its share of its family's if that is less.
+  static double shared_accesses(const Touch& touch, const ir::Substitution& cell, int64_t vector);
   /// The points of a cell that no edge of an image cuts short.
   ir::Substitution middle_cell() const;
 

@@ -19,6 +19,8 @@ constexpr double kSectorBytes = 32;
 /// What a processor can issue in the time that memory takes for one byte.
 constexpr double kInstructionsPerByte = 10;
 constexpr double kInstructionsPerDivision = 5;
+constexpr double kInstructionsPerGather = 16;
+constexpr double kInstructionsToStart = 15;
 /// The value of the knob `prefetch`: what each processor writes between two bursts of reads.
 constexpr int kKibibytesInBurst = 512;
 
@@ -74,26 +76,30 @@ bool mostly_writes(const Anchor& anchor) {
   return 6 * read <= written;
 }
 
-/// The instructions of a term that depend only on its place in the image, so that overlapping windows share them.
-double sliding_instructions(const Anchor& anchor) {
+/// The instructions that the terms of a cell take, for each of them. What does not vary along some of the cell's axes
+/// is computed once for those, and what depends only on a place in the image is shared by the windows that overlap
+/// there.
+double term_instructions(const Anchor& anchor, const Cells& cells) {
   std::vector<ir::Expr> terms;
   for (const Stage& stage : anchor.stages)
     std::ranges::transform(stage.reductions, back_inserter(terms), &ir::Reduce::term);
+  const double overlap = cells.distinct_share(anchor.lead());
   std::unordered_set<ir::Expr> sliding;
   double instructions = 0;
   for (const ir::Expr& node : ir::post_order(terms)) {
     const auto* apply = node.as<ir::Apply>();
-    const auto is_sliding = [&](const ir::Expr& operand) { return sliding.contains(operand); };
-    const auto moves = [&](const ir::Variable& variable) { return node.uses(variable); };
-    const bool is_image = node.as<ir::Access>() && node.uses_any(anchor.reduced) &&
-                          std::ranges::count_if(anchor.kept, moves) + 1 >= std::ssize(anchor.kept) &&
-                          node.as<ir::Access>()->tensor == anchor.lead().tensor;
-    if (apply ? std::ranges::all_of(apply->operands, is_sliding)
-              : is_image || node.as<ir::Test>() || node.free_variables().empty())
+    const auto* access = node.as<ir::Access>();
+    const auto slides = [&](const ir::Expr& operand) { return sliding.contains(operand); };
+    if (apply    ? std::ranges::all_of(apply->operands, slides)
+        : access ? access->tensor == anchor.lead().tensor && node.uses_any(anchor.reduced)
+                 : node.as<ir::Test>() || node.free_variables().empty())
       sliding.insert(node);
-    if (apply && is_sliding(node) && apply->op != ir::Operator::cast) instructions += info(apply->op).cost;
+    if (apply == nullptr) continue;
+    const bool is_fused = apply->op == ir::Operator::multiply && std::ranges::count(terms, node) > 0;
+    if (!is_fused)
+      instructions += info(apply->op).cost * std::min(cells.varying_share(node), slides(node) ? overlap : 1);
   }
-  return instructions;
+  return 1 + instructions;
 }
 
 /// The arrangements that share one shape of cell.
@@ -104,8 +110,7 @@ class Options {
     cells_.grow(patch);
     aligned_ = cells_.align();
     accesses_ = cells_.accesses_by_touch();
-    work_ = is_map() ? anchor.survey.instructions()
-                     : 1 + sliding_instructions(anchor) * cells_.distinct_share(anchor.lead());
+    work_ = is_map() ? anchor.survey.instructions() : term_instructions(anchor, cells_);
     across_ = second_axis();
     if (across_) {
       const Touch& output = anchor.survey.largest_store();
@@ -206,11 +211,10 @@ class Options {
     const double waste = static_cast<double>(arrangement.groups()) * kept.threads * kept.repeats * held / outputs;
     const double terms = static_cast<double>(arrangement.reduced.cells()) * cells_.points() / held;
 
-    double memory = 0;
-    double per_term = work_;
+    double memory = anchor_.survey.bytes() / outputs * kInstructionsPerByte;
+    double per_term = work_ + (is_map() ? 0 : kInstructionsPerGather * anchor_.survey.gathers());
     const std::vector<Touch>& touches = anchor_.survey.touches();
     for (std::size_t t = 0; t < touches.size(); ++t) {
-      memory += touches[t].bytes / outputs * kInstructionsPerByte;
       per_term += accesses_[t] * (arrangement.staged ? 6 : 2 + 2 * lines(touches[t], kept));
     }
     const bool skewed =
@@ -218,9 +222,9 @@ class Options {
     if (skewed) per_term += is_map() ? 4 : 3;  // Every lane has tests of its own.
     const bool shares_divisions = kept.run > 0 || arrangement.staged;
     const double divisions = std::max(static_cast<double>(kept.axes.size()) - 1, 0.0);
-    const double issue =
-        (terms * per_term + divisions * kInstructionsPerDivision / held / (shares_divisions ? kept.repeats : 1)) *
-        waste;
+    const double issue = (terms * per_term + (is_map() ? 0 : kInstructionsToStart / held) +
+                          divisions * kInstructionsPerDivision / held / (shares_divisions ? kept.repeats : 1)) *
+                         waste;
 
     // A large cell leaves room for few threads, which matters where they mostly wait for memory.
     memory *= (is_map() ? traffic_cost(arrangement) * (1 + held / 1024) : 1 + held / 128) * (aligned_ ? 1 : 1.5) *
@@ -229,12 +233,14 @@ class Options {
            distance(kept.threads, is_map() && anchor_.survey.has_guards() ? 256 : 128, 0.005) *
            idleness(target_, static_cast<double>(arrangement.groups()), kept.threads, held / 16) *
            (arrangement.reduced.cells() > 1 ? 1 + std::max(loaded_values() + held - 104, 0.0) / 128 : 1) *
+           (is_map() ? 1 : 1 + anchor_.survey.gathers() * cells_.points() / 256.0) *
            (is_rectangular(kept) ? (is_map() ? 1.005 : 1.04) : 1);
   }
 
   /// Roughly the registers that a cell's loads take.
   double loaded_values() const {
-    return std::accumulate(accesses_.begin(), accesses_.end(), 0.0) * cells_.points() * Tiling{cells_.kept()}.lanes();
+    const double vectors = std::accumulate(accesses_.begin(), accesses_.end(), 0.0);
+    return (vectors * Tiling{cells_.kept()}.lanes() + anchor_.survey.gathers()) * cells_.points();
   }
 
   static bool is_rectangular(const Tiling& kept) {

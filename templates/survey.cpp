@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <map>
 #include <numeric>
 #include <unordered_map>
 
@@ -53,12 +54,19 @@ Survey::Survey(const ir::Program& program, std::span<const Variable> variables, 
     return std::ranges::all_of(index.variables(),
                                [&](const Variable& one) { return std::ranges::count(variables, one) > 0; });
   };
+  for (const ir::Store& store : stores) values.push_back(store.value);
+  const std::vector<ir::Expr> bindings = ir::find_all<ir::Bind>(values);
+  const auto is_from_data = [&](const Variable& variable) {
+    return std::ranges::any_of(bindings,
+                               [&](const ir::Expr& node) { return node.as<ir::Bind>()->variable == variable; });
+  };
   const auto note = [&](ir::TensorId tensor, const std::vector<Index>& subscripts, bool is_store) {
     const ir::SizedType& type = program.tensors[tensor].type;
     Touch touch{tensor, &type, subscripts, position(type, subscripts), is_store};
     indices_.push_back(touch.position);
     const std::vector<ir::Condition> inside = bounds(type, subscripts);
     for (const ir::Condition& bound : inside) indices_.push_back(bound.index());
+    gathers_ += std::ranges::any_of(touch.position.variables(), is_from_data) ? 1 : 0;
     if (!is_surveyed(touch.position)) return;
     // A broadcast dimension's subscript is in the tests, though not in the position.
     for (const ir::Condition& bound : inside) {
@@ -70,7 +78,6 @@ Survey::Survey(const ir::Program& program, std::span<const Variable> variables, 
     const auto smaller = std::ranges::upper_bound(touches_, touch.bytes, std::greater<>(), &Touch::bytes);
     touches_.insert(smaller, std::move(touch));
   };
-  for (const ir::Store& store : stores) values.push_back(store.value);
   for (const ir::Expr& node : ir::post_order(values)) {
     if (const auto* access = node.as<ir::Access>()) note(access->tensor, access->subscripts, false);
     if (const auto* value = node.as<ir::IndexValue>()) indices_.push_back(value->index);
@@ -104,6 +111,18 @@ void Survey::find_families() {
 std::span<const Touch> Survey::large_touches() const {
   const auto is_large = [&](const Touch& touch) { return touch.bytes * 8 >= touches_.front().bytes; };
   return {touches_.begin(), std::ranges::partition_point(touches_, is_large)};
+}
+
+double Survey::bytes() const {
+  std::map<ir::TensorId, double> reached;
+  double total = 0;
+  for (const Touch& touch : touches_) {
+    const double whole = static_cast<double>(touch.type->elements()) * size_of(touch.type->dtype);
+    const double more = std::min(touch.bytes, whole - reached[touch.tensor]);
+    reached[touch.tensor] += more;
+    total += more;
+  }
+  return total;
 }
 
 const Touch& Survey::largest_store() const { return *std::ranges::find_if(touches_, &Touch::is_store); }

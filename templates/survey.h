@@ -38,6 +38,10 @@ class Survey {
   /// Those that reach enough memory to matter beside the largest.
   std::span<const Touch> large_touches() const;
   const Touch& largest_store() const;
+  /// How much of their tensors they reach together.
+  double bytes() const;
+  /// How many loads have subscripts that are read from data. They are not among the touches.
+  int gathers() const { return gathers_; }
   /// What the touches must test to stay inside their tensors.
   const std::vector<ir::Condition>& tests() const { return tests_; }
 
@@ -62,6 +66,7 @@ class Survey {
 
   std::vector<Touch> touches_;
   std::vector<ir::Condition> tests_;
+  int gathers_ = 0;
   bool has_guards_ = false;
   double instructions_ = 0;
   std::vector<ir::Index> indices_;  ///< Every address, test and index value.
