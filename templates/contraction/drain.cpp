@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <span>
 #include <unordered_set>
 
 namespace kiln::templates::contraction {
@@ -37,6 +38,23 @@ Variable roll_up(ir::Layout& layout, int64_t items) {
   return trip;
 }
 
+/// Makes one position of the first few, while they are too short for a run of threads, as stride phases are. Gives them
+/// in terms of it.
+ir::Substitution join_short_first(std::vector<Variable>& positions) {
+  int64_t length = 1;
+  auto end = positions.begin();
+  while (end != positions.end() && length < kShortestRun) length *= end++->extent();
+  if (end - positions.begin() < 2) return {};
+  const Variable joined(end[-1].name(), length);
+  ir::Substitution parts;
+  for (int64_t below = 1; const Variable& position : std::span(positions.begin(), end)) {
+    parts.emplace_back(position, Index(joined) / below % position.extent());
+    below *= position.extent();
+  }
+  positions.insert(positions.erase(positions.begin(), end), joined);
+  return parts;
+}
+
 }  // namespace
 
 Drain::Drain(Emitter& emitter, const TileSpace& space)
@@ -58,10 +76,11 @@ void Drain::fill(Evaluator& evaluator, const std::vector<ir::Condition>& in_tile
 void Drain::for_results(const Crew& crew, const Job& job, const Action& action) const {
   // A thread takes one vector's worth of neighbours, which may span several short axes. A vector that could not be
   // stored whole would only push the threads' stores apart.
+  const int bytes = size_of(held_.type());
+  const int vector = std::min(kChunkBytes / bytes, tiling_.gemm.output_alignment);
   std::vector<Variable> positions;
   std::vector<Variable> neighbours;
   ir::Substitution offsets;
-  const int64_t vector = std::min(kChunkBytes / size_of(held_.type()), tiling_.gemm.output_alignment);
   for (int64_t room = vector; const AxisId axis : tiling_.output_order()) {
     const Axis& along = tiling_.gemm.axes[axis];
     const int64_t length = along.results(tiling_.tiles[axis]);
@@ -72,7 +91,9 @@ void Drain::for_results(const Crew& crew, const Job& job, const Action& action) 
     neighbours.insert(neighbours.begin(), {along.variable.name(), run});
     offsets.emplace_back(space_.offset(axis), Index(position) * run + neighbours.front() + along.first_result);
   }
-  ir::Layout dealt = sweep(positions, 1, crew);
+  const ir::Substitution joined = join_short_first(positions);
+  for (auto& [variable, index] : offsets) index = index.substitute(joined);
+  ir::Layout dealt = sweep(positions, 1, crew, std::max(kShortestRun, kBankBytes / 2 / vector / bytes));
   std::ranges::copy(neighbours, std::back_inserter(dealt.registers));
   for (auto& [variable, index] : offsets) index = index.substitute(dealt.coordinates);
   dealt.coordinates = std::move(offsets);

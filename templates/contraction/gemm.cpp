@@ -238,11 +238,11 @@ std::optional<Gemm> as_gemm(const Problem& problem, Form form) {
             .spreads = std::move(spreads),
             .conditional = !ir::conjuncts(condition).empty(),
             .output_alignment = output_alignment(problem)};
-  for (const Expr& node : epilogue_nodes(problem.group, gemm)) {
-    if (node.as<ir::Access>() && node.free_variables() == sum->free_variables())
-      gemm.inputs_of_each_result.push_back(node);
-    if (const auto* apply = node.as<ir::Apply>()) gemm.epilogue_cost += info(apply->op).cost;
-  }
+  const std::vector<Expr> epilogue = epilogue_nodes(problem.group, gemm);
+  gemm.epilogue_cost = instructions(epilogue);
+  std::ranges::copy_if(epilogue, back_inserter(gemm.inputs_of_each_result), [&](const Expr& node) {
+    return node.as<ir::Access>() && node.free_variables() == sum->free_variables();
+  });
   return gemm;
 }
 

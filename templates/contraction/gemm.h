@@ -81,6 +81,7 @@ struct Operand {
   /// conditions as a whole. One starts wherever the dimension's position plus `misalignment` is a multiple.
   int vector = 1;
   int misalignment = 0;
+  int cost = 0;                ///< Roughly, the instructions that compute an element.
   std::optional<Array> array;  ///< If it is one, whose lines all start at aligned addresses.
 
   /// Whether vectors of this width can be copied to local memory without passing through registers.

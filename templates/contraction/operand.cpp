@@ -199,6 +199,7 @@ Operand make_operand(const ir::Program& program, Factor factor, std::vector<Dime
   order_dimensions(dimensions, typical(address));
   Operand operand{.value = factor.value, .dimensions = std::move(dimensions)};
   for (const Condition& condition : factor.conditions) require(operand.conditions, condition);
+  operand.cost = instructions(ir::post_order({&factor.value, 1}));
   guard(operand, program);
   find_vector(operand, address);
   operand.array = array_of(operand, program);
@@ -236,6 +237,12 @@ int64_t Operand::stride(AxisId axis) const {
     if (member != dimension.members.end()) return std::abs(member->step.value_or(1) * dimension.stride);
   }
   return 0;
+}
+
+int instructions(std::span<const Expr> nodes) {
+  int total = 0;
+  for (const Expr& node : nodes) total += node.as<ir::Apply>() ? info(node.as<ir::Apply>()->op).cost : 0;
+  return total;
 }
 
 Expr guarded_value(const Operand& operand) {

@@ -25,4 +25,7 @@ Operand left_operand(const ir::Program& program, const Factor& factor, std::vect
 /// Past the end of a depth axis the operand is 0, which cancels whatever the left one holds there.
 Operand right_operand(const ir::Program& program, Factor factor, const std::vector<Axis>& axes);
 
+/// Roughly what it takes to compute these nodes once.
+int instructions(std::span<const ir::Expr> nodes);
+
 }  // namespace kiln::templates::contraction

@@ -11,8 +11,8 @@ struct Moves {
   double cost = 1;
 };
 
-/// The box of threads that needs the fewest moves.
-Moves fewest_moves(std::span<const int64_t> extents, int64_t threads, bool innermost) {
+/// The box of threads that needs the fewest moves, of those with a line of at least `run`.
+Moves fewest_moves(std::span<const int64_t> extents, int64_t threads, int64_t run) {
   if (extents.empty()) return {};
   const int64_t extent = extents.front();
   Moves best{.cost = std::numeric_limits<double>::infinity()};
@@ -20,8 +20,8 @@ Moves fewest_moves(std::span<const int64_t> extents, int64_t threads, bool inner
     const int64_t moves = ceil_div(extent, taken);
     if (taken != ceil_div(extent, moves) && taken != threads) continue;
     // Neighbouring threads must read neighbouring vectors, or they waste most of every cache line.
-    if (innermost && taken < std::min<int64_t>(extent, 8)) break;
-    Moves rest = fewest_moves(extents.subspan(1), threads / taken, false);
+    if (taken < std::min(extent, run)) break;
+    Moves rest = fewest_moves(extents.subspan(1), threads / taken, 1);
     // A move that overshoots costs a test.
     rest.cost *= static_cast<double>(moves) * (extent % taken == 0 ? 1 : 1.01);
     rest.threads.push_back(taken);
@@ -32,12 +32,12 @@ Moves fewest_moves(std::span<const int64_t> extents, int64_t threads, bool inner
 
 }  // namespace
 
-ir::Layout sweep(const std::vector<ir::Variable>& positions, int vector, const Crew& crew) {
+ir::Layout sweep(const std::vector<ir::Variable>& positions, int vector, const Crew& crew, int run) {
   const auto& [thread, threads] = crew;
   ir::Layout layout{.lane = {"lane", vector}};
   std::vector<int64_t> extents;
   for (const ir::Variable& position : positions) extents.push_back(position.extent() / (extents.empty() ? vector : 1));
-  const Moves best = fewest_moves(extents, threads, true);
+  const Moves best = fewest_moves(extents, threads, run);
   int64_t below = 1;
   for (std::size_t i = 0; i < positions.size(); ++i) {
     const int64_t taken = best.threads[positions.size() - 1 - i];
