@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "templates/candidates.h"
 #include "templates/contraction/resources.h"
@@ -13,62 +14,70 @@ namespace {
 // schedules of convolutions, their gradients and matrix products on an H100, so none means much alone.
 
 // Multiply-adds in a cycle, times the bytes of an operand where there are several types.
-constexpr double kWarpgroupRate = 4240;
+constexpr double kWarpgroupRate = 4580;
 constexpr double kWarpRate = 2900;
-constexpr double kDoubleRate = 153;
+constexpr double kDoubleRate = 144;
 
 // Local memory, whose passes of 128 bytes most often bound a step.
-constexpr double kPassCycles = 1.28;
-constexpr double kRunPasses = 0.95;
-constexpr double kCopyPasses = 2.3;
-constexpr double kBulkPasses = 0.48;
-constexpr double kSpanConflicts = 0.24;
-constexpr double kBoxConflicts = 0.96;
-constexpr double kFillCycles = 4.3;
+constexpr double kPassCycles = 1.21;
+constexpr double kRunPasses = 1;
+constexpr double kCopyPasses = 3.9;
+constexpr double kBulkPasses = 0.45;
+constexpr double kSpanConflicts = 0.31;
+constexpr double kBoxConflicts = 0.93;
+constexpr double kCrossingPasses = 4.4;
+constexpr double kFillCycles = 4.9;
 
 // Instructions.
 constexpr double kIssueCycles = 4.3;
-constexpr double kFetchCycles = 1.5;
-constexpr double kAdditionCycles = 1.7;
-constexpr double kCopyCycles = 9.8;
-constexpr double kSplitCycles = 20;
-constexpr double kResultCycles = 3.6;
-constexpr double kOperatorCycles = 0.51;
-constexpr double kSegmentCycles = 1.5;
-constexpr double kDrainCycles = 1;
-constexpr double kCrowding = 0.19;
+constexpr double kFetchCycles = 6.1;
+constexpr double kAdditionCycles = 2;
+constexpr double kCopyCycles = 11;
+constexpr double kComputeCycles = 1.8;
+constexpr double kSplitCycles = 13;
+constexpr double kResultCycles = 5.3;
+constexpr double kOperatorCycles = 0.69;
+constexpr double kSegmentCycles = 1.7;
+constexpr double kOddSegments = 4.9;
+constexpr double kDrainCycles = 1.3;
+constexpr double kStoreCycles = 0.5;
+constexpr double kCrowding = 0.22;
+constexpr double kManyTeams = 0.061;
 
 // Waits.
-constexpr double kRoundCycles = 78;
-constexpr double kOverlappedRoundCycles = 110;
-constexpr double kBarrierCycles = 700;
-constexpr double kRelayCycles = 220;
-constexpr double kJobCycles = 250;
-constexpr double kMemoryLatency = 1700;
-constexpr double kUnhiddenShare = 0.44;
+constexpr double kRoundCycles = 130;
+constexpr double kOverlappedRoundCycles = 98;
+constexpr double kBarrierCycles = 690;
+constexpr double kRelayCycles = 140;
+constexpr double kJobCycles = 220;
+constexpr double kMemoryLatency = 1300;
+constexpr double kLoadLatency = 2000;
+constexpr double kUnhiddenShare = 0.61;
 constexpr double kMemoryShare = 0.15;
-constexpr double kOverlappedShare = 0.6;
-constexpr double kTailShare = 2.4;
-constexpr double kTeamShare = 0.31;
+constexpr double kOverlappedShare = 0.77;
+constexpr double kTailShare = 1.4;
+constexpr double kTeamShare = 0.35;
 
 // Global memory.
-constexpr double kReadBytesPerCycle = 190;
-constexpr double kBufferCycles = 870;
-constexpr double kSharedSectorCycles = 0.11;
-constexpr double kLineCycles = 1.8;
-constexpr double kSwizzledCycles = 0.56;
-constexpr double kPaddedCycles = 6.5;
-constexpr double kPanelBytesPerCycle = 200;
-constexpr double kWriteBytesPerCycle = 120;
+constexpr double kReadBytesPerCycle = 160;
+constexpr double kBufferCycles = 1000;
+constexpr double kSharedSectorCycles = 0.12;
+constexpr double kRaggedRunCycles = 0.34;
+constexpr double kLineCycles = 1.9;
+constexpr double kSwizzledCycles = 0.3;
+constexpr double kPaddedCycles = 6.9;
+constexpr double kPanelBytesPerCycle = 190;
+constexpr double kWriteBytesPerCycle = 130;
 constexpr double kPartBytesPerCycle = 26;
-constexpr double kMemoryBytesPerCycle = 15.7;
+constexpr double kMemoryBytesPerCycle = 14.4;
 
 // Kernels.
-constexpr double kLaunchCycles = 3900;
-constexpr double kPackLaunchCycles = 1300;
-constexpr double kPackCycles = 0.24;
-constexpr double kMergeLaunchCycles = 2300;
-constexpr double kMergeBytesPerCycle = 23;
+constexpr double kLaunchCycles = 1400;
+constexpr double kRelayLaunchCycles = 1100;
+constexpr double kPackLaunchCycles = 1500;
+constexpr double kPackCycles = 0.3;
+constexpr double kMergeLaunchCycles = 2000;
+constexpr double kMergeBytesPerCycle = 18;
 
 constexpr double kSectorBytes = 32;
 constexpr double kRunBytes = 20;  // What starting a run costs.
@@ -160,6 +169,7 @@ Estimate::Supply Estimate::by_threads(const Operand& operand, const Tiles& tiles
           .passes = runs * (run / kBankBytes + (std::fmod(run, kBankBytes) != 0 ? kRunPasses : 0)) +
                     kCopyPasses * copies / kir::kWarpSize,
           .copies = copies,
+          .computing = elements * operand.cost,
           .waits = !operand.can_be_copied(vector)};
 }
 
@@ -181,6 +191,11 @@ Estimate::Supply Estimate::of_right(const Tiling& tiling) {
   Supply supply = by_threads(tiling.gemm.right, tiling.tiles, tiling.right_vector());
   supply.splitting = tiling.splits_panel() ? panel : 0;
   supply.passes += tiling.splits_panel() ? (1 + tiling.parts()) * passes : 0;
+  // Threads that read along the columns write to a panel that runs along the depth, in a few banks.
+  const Dimension& first = tiling.gemm.right.dimensions.front();
+  if (!tiling.panel.transposed && first.stride == 1 &&
+      tiling.gemm.axes[first.members.front().axis].role == Role::column)
+    supply.passes += kCrossingPasses * supply.copies / kir::kWarpSize;
   return supply;
 }
 
@@ -199,11 +214,16 @@ Estimate::Estimate(const Tiling& tiling)
   input_bytes_ = (volume(gemm.left, whole, 1) + volume(gemm.right, whole, 1)) * size_of(gemm.type);
 
   // Folded phases leave vectors misaligned, and a sector that two work-groups share is read before it is written.
-  segments_ = tensors_ * results_ / store_run(tiling) * (gemm.form.fold ? 2 : 1);
   const int bytes = size_of(tiling.result_type);
-  const bool shares_sectors = output_run(gemm, tiling.tiles) * bytes < kSectorBytes;
-  writing_ = tensors_ * (written_bytes(gemm, tiling.tiles, bytes) / kWriteBytesPerCycle +
-                         (shares_sectors ? kSharedSectorCycles * results_ * bytes : 0));
+  const auto run = static_cast<int64_t>(output_run(gemm, tiling.tiles));
+  output_vector_ = static_cast<int>(std::gcd(run, std::gcd(gemm.output_alignment, kChunkBytes / bytes)));
+  const bool splits_pairs = output_vector_ == 1 && store_run(tiling) >= 16;
+  segments_ =
+      tensors_ * results_ / store_run(tiling) * (1 + (gemm.form.fold ? 1 : 0) + (splits_pairs ? kOddSegments : 0));
+  const double sharing =
+      (run * bytes < kSectorBytes ? kSharedSectorCycles : 0) +
+      (output_vector_ * bytes < kChunkBytes ? kRaggedRunCycles / static_cast<double>(run * bytes) : 0);
+  writing_ = tensors_ * (written_bytes(gemm, tiling.tiles, bytes) / kWriteBytesPerCycle + sharing * results_ * bytes);
 }
 
 void Estimate::weigh_multiplying(const Tiling& tiling) {
@@ -234,11 +254,13 @@ void Estimate::weigh_multiplying(const Tiling& tiling) {
 double Estimate::step_cycles(const Tiling& tiling, double together) const {
   const Supply right = tiling.keeps_panels ? Supply{} : right_;
   const double copies = left_.copies + right.copies;
-  const double issuing = kIssueCycles * (fetches_ + additions_ + 4 * copies + 3 * right.splitting) / kLanes;
+  const double computing = left_.computing + right.computing;
+  const double issuing =
+      kIssueCycles * (fetches_ + additions_ + 4 * copies + 3 * right.splitting + computing / 3) / kLanes;
   const double busy = overlapped({tensor_, kPassCycles * (passes_ + left_.passes + right.passes), issuing});
 
   // One warp's instructions mostly wait for each other.
-  const double loading = kCopyCycles * copies + kSplitCycles * right.splitting;
+  const double loading = kCopyCycles * copies + kComputeCycles * computing + kSplitCycles * right.splitting;
   const double own = kFetchCycles * fetches_ + kAdditionCycles * additions_ + (tiling.relays ? 0 : loading);
   const double waits = rounds_ * (tiling.overlaps_rounds() ? kOverlappedRoundCycles : kRoundCycles) +
                        (tiling.relays ? kRelayCycles : kBarrierCycles);
@@ -247,11 +269,12 @@ double Estimate::step_cycles(const Tiling& tiling, double together) const {
 
   const double reading = left_.reading + right.reading;
   const double held = (tiling.overlaps_rounds() ? 0.5 : 0) + (tiling.relays && right.splitting > 0 ? 0.5 : 0);
-  const double ahead = left_.waits || right.waits ? 1 : tiling.stages - 1 - held;
+  const bool waits_for_loads = left_.waits || right.waits;
+  const double ahead = waits_for_loads ? 1 : tiling.stages - 1 - held;
   const double buffering = kBufferCycles * (left_.buffered + right.buffered) / first_cache_bytes(tiling);
   return overlapped({together * busy, alone, together * reading, together * buffering,
                      together * (left_.engine + right.engine), (kMemoryLatency + reading) / ahead,
-                     tiling.relays ? loading / tiling.loaders() : 0});
+                     tiling.relays ? loading / tiling.loaders() + (waits_for_loads ? kLoadLatency : 0) : 0});
 }
 
 /// The `tail` is what only the last job cannot hide behind the next.
@@ -262,8 +285,8 @@ double Estimate::job_cycles(const Tiling& tiling, double together, double& tail)
   double finishing = kJobCycles + (tiling.tray_holds == TrayHolds::sums ? 0 : tiling.sums() * each);
   tail = 0;
   if (tiling.has_tray()) {
-    const double work =
-        results_ * ((tiling.tray_holds == TrayHolds::sums ? each : 1 / kLanes) + 2 * (taps_ - 1) / kLanes);
+    const double work = results_ * ((tiling.tray_holds == TrayHolds::sums ? each : 1 / kLanes) +
+                                    (2 * (taps_ - 1) + kStoreCycles / output_vector_) / kLanes);
     const double draining =
         overlapped({writing_, kDrainCycles * work * kLanes / (tiling.relays ? tiling.drainers() : tiling.threads)});
     finishing += kFillCycles * bytes / kBankBytes;
@@ -290,7 +313,8 @@ double Estimate::cycles(const Tiling& tiling) const {
   const double jobs = tiling.jobs();
   const double together = std::min<double>(tiling.resident, std::ceil(jobs / processors_));
   const Registers registers = share_registers(tiling);
-  const double crowding = 1 + kCrowding * std::max(0.0, registers.needed / registers.multiplier - 0.75);
+  const double crowding = 1 + kCrowding * std::max(0.0, registers.needed / registers.multiplier - 0.75) +
+                          (tiling.teams * tiling.resident > 2 ? kManyTeams : 0);
   double tail = 0;
   const double product = std::ceil(jobs / tiling.groups()) * job_cycles(tiling, together, tail) * crowding;
   const double bytes =
@@ -300,7 +324,7 @@ double Estimate::cycles(const Tiling& tiling) const {
   const double gathering = tiling.keeps_panels && !tiling.packed
                                ? tiling.steps * (right_.passes + right_.reading + kCopyCycles * right_.copies / copiers)
                                : 0;
-  return kLaunchCycles + first_step + gathering +
+  return kLaunchCycles + (tiling.relays ? kRelayLaunchCycles : 0) + first_step + gathering +
          overlapped(
              {product + kTailShare * tail, bytes / processors_ / kMemoryBytesPerCycle + kMemoryShare * product}) +
          other_kernel_cycles(tiling);

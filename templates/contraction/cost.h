@@ -27,7 +27,8 @@ class Estimate {
     double buffered = 0;  ///< The bytes that wait in the first cache on their way.
     double engine = 0;    ///< Cycles of the copy engine.
     double passes = 0;    ///< Of local memory.
-    double copies = 0;    ///< Instructions, over all threads, like the next.
+    double copies = 0;    ///< Instructions, over all threads, like the next two.
+    double computing = 0;
     double splitting = 0;
     bool waits = false;  ///< Whether it passes through registers, and so cannot run ahead.
   };
@@ -54,6 +55,7 @@ class Estimate {
   double taps_ = 1;
   double segments_ = 0;  ///< The runs in which warps write its results, straight from their sums.
   double writing_ = 0;
+  int output_vector_ = 1;
   double tensors_;          ///< That are read or written for each result.
   double input_bytes_ = 0;  ///< Of the whole product.
 };

@@ -81,6 +81,9 @@ struct Operand {
   /// conditions as a whole. One starts wherever the dimension's position plus `misalignment` is a multiple.
   int vector = 1;
   int misalignment = 0;
+  /// Where lines start at odd addresses, the address of an element. Each line is then copied in the aligned vectors
+  /// that cover it, and what else they hold meets no term.
+  std::optional<ir::Index> skewed_address;
   int cost = 0;                ///< Roughly, the instructions that compute an element.
   std::optional<Array> array;  ///< If it is one, whose lines all start at aligned addresses.
 

@@ -124,7 +124,7 @@ void Loader::start_patch(const Index& stage, const Corner& corner, const Conditi
   ir::Layout layout = sweep(patch_.positions(), tiling_.left_vector, crew_);
   layout.bounds.push_back(wanted);
   start_transfer(tiling_.gemm.left, std::move(layout), patch_.coordinates(corner), patches_,
-                 stage * tiling_.patch_elements + patch_.place());
+                 stage * tiling_.patch_elements + patch_.place(corner));
 }
 
 /// How the threads share one slice of a panel.

@@ -135,6 +135,31 @@ void find_vector(Operand& operand, const Index& address) {
   }
 }
 
+/// Lets an operand be copied although its lines are not aligned, unless it has padding at their ends.
+void skew_lines(Operand& operand, const ir::Program& program) {
+  const auto* access = operand.value.as<ir::Access>();
+  if (access == nullptr || operand.dimensions.empty() || size_of(operand.value.type()) * operand.vector >= 4) return;
+  const ir::SizedType& type = program.tensors[access->tensor].type;
+  const Index address = position(type, access->subscripts);
+  const Dimension& first = operand.dimensions.front();
+  const int vector = kAlignment / size_of(type.dtype);
+  const auto is_even = [&](const Dimension& one) {
+    return address.coefficient(one.variable) == one.stride && one.stride > 0;
+  };
+  const auto pads = [&](const Condition& condition) {
+    return condition.index().uses(first.variable) &&
+           condition.substitute({{first.variable, first.position}}).decide() != true;
+  };
+  if (type.is_dynamic() || type.offset != 0 || type.lowest() != 0 || (type.highest() + 1) % vector != 0 ||
+      first.stride != 1 || !std::ranges::all_of(operand.dimensions, is_even) ||
+      std::ranges::any_of(operand.conditions, pads))
+    return;
+  std::erase_if(operand.conditions, [&](const Condition& one) { return one.index().uses(first.variable); });
+  require_within(operand.conditions, address, {0, type.highest()});
+  operand.vector = vector;
+  operand.skewed_address = address;
+}
+
 /// The values of each dimension that meet the conditions, if every condition is a bound on one.
 std::optional<std::vector<ir::Interval>> ranges_of(const Operand& operand) {
   std::vector<ir::Interval> ranges;
@@ -267,7 +292,9 @@ Operand left_operand(const ir::Program& program, const Factor& factor, std::vect
     });
     if (changed.uses(axis.variable)) dimensions.push_back(take_axis(changed, axis.variable));
   }
-  return make_operand(program, std::move(changed), std::move(dimensions), axes);
+  Operand operand = make_operand(program, std::move(changed), std::move(dimensions), axes);
+  skew_lines(operand, program);
+  return operand;
 }
 
 Operand right_operand(const ir::Program& program, Factor factor, const std::vector<Axis>& axes) {

@@ -75,6 +75,7 @@ Index Patch::distance_along(const Dimension& dimension, const ir::Substitution& 
 std::vector<Index> Patch::box_corner(const Corner& corner) const {
   std::vector<Index> starts;
   for (const Dimension& dimension : operand_.dimensions) starts.push_back(origin(dimension, corner));
+  if (operand_.skewed_address) return starts;
   const int vector = tiling_.left_vector;
   starts.front() = (starts.front() + operand_.misalignment) / vector * vector - operand_.misalignment;
   return starts;
@@ -86,7 +87,17 @@ ir::Substitution Patch::coordinates(const Corner& corner) const {
     result.emplace_back(operand_.dimensions[i].variable, start + positions_[i]);
     ++i;
   }
+  if (operand_.skewed_address) result.front().second = result.front().second - skew(corner, true);
   return result;
+}
+
+Index Patch::skew(const Corner& corner, bool of_line) const {
+  ir::Substitution start;
+  for (std::size_t i = 0; const Index& origin : box_corner(corner)) {
+    start.emplace_back(operand_.dimensions[i].variable, origin + (of_line && i > 0 ? Index(positions_[i]) : 0));
+    ++i;
+  }
+  return operand_.skewed_address.value().substitute(start) % tiling_.left_vector;
 }
 
 BoxCopy Patch::box_copy(Emitter& emitter) const {
@@ -106,14 +117,16 @@ BoxCopy Patch::box_copy(Emitter& emitter) const {
           tiling_.patch_is_swizzled};
 }
 
-Index Patch::place() const {
-  Index total;
+Index Patch::place(const Corner& corner) const {
+  Index total = operand_.skewed_address ? skew(corner, false) - skew(corner, true) : 0;
   for (std::size_t i = 0; i < positions_.size(); ++i) total = total + Index(positions_[i]) * pitches_[i];
   return total;
 }
 
 Index Patch::first(const Corner& corner) const {
-  Index start = (origin(operand_.dimensions.front(), corner) + operand_.misalignment) % tiling_.left_vector;
+  Index start = operand_.skewed_address
+                    ? skew(corner, false)
+                    : (origin(operand_.dimensions.front(), corner) + operand_.misalignment) % tiling_.left_vector;
   for (std::size_t i = 0; i < pitches_.size(); ++i) start = start - operand_.dimensions[i].trim.low * pitches_[i];
   return start;
 }
@@ -193,11 +206,17 @@ void Patch::choose_pitches() {
   const std::vector<Point> points = sample_fetches();
   int64_t lines = 1;
   for (const ir::Variable& position : positions_) lines *= position.extent();
+  // Skewed lines lie as far from aligned addresses here as they do in the tensor, which takes room.
+  const int64_t spare = operand_.skewed_address ? tiling_.left_vector - 1 : 0;
   pitches_ = {1};
   for (std::size_t i = 1; i < positions_.size(); ++i) {
     lines /= positions_[i - 1].extent();
-    const int64_t dense = pitches_.back() * positions_[i - 1].extent();
-    const int64_t most = std::min(dense + kBankBytes / bytes - 1, tiling_.patch_elements / lines);
+    int64_t dense = pitches_.back() * positions_[i - 1].extent();
+    if (operand_.skewed_address && positions_[i].extent() > 1) {
+      dense += dense == positions_.front().extent() ? spare : 0;
+      dense += floor_mod(operand_.dimensions[i].stride - dense, tiling_.left_vector);
+    }
+    const int64_t most = std::min(dense + kBankBytes / bytes - 1, tiling_.patch_elements / lines - spare);
     int64_t best = dense;
     int fewest = std::numeric_limits<int>::max();
     for (pitches_.push_back(dense); pitches_.back() <= most; pitches_.back() += tiling_.left_vector) {

@@ -18,7 +18,7 @@ class Patch {
   /// The operand's dimensions, in terms of `positions`.
   ir::Substitution coordinates(const Corner& corner) const;
   /// The place in local memory, in terms of `positions`.
-  ir::Index place() const;
+  ir::Index place(const Corner& corner) const;
 
   /// The way to have the copy engine bring it, and the box's least positions.
   BoxCopy box_copy(Emitter& emitter) const;
@@ -35,6 +35,8 @@ class Patch {
  private:
   /// The least position that the tile has along a dimension.
   ir::Index origin(const Dimension& dimension, const Corner& corner) const;
+  /// How far past an aligned address the box starts, or the line at `positions`.
+  ir::Index skew(const Corner& corner, bool of_line) const;
   ir::Index distance_along(const Dimension& dimension, const ir::Substitution& offsets) const;
   std::vector<std::vector<int64_t>> sample_fetches() const;
   int fetch_bytes() const;

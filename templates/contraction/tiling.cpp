@@ -16,6 +16,7 @@ std::optional<AxisId> vector_axis(const Operand& right) {
 
 /// The most elements by which a tile's first dimension can start past an aligned vector.
 int64_t worst_misalignment(const Operand& operand, const Tiles& tiles, int vector) {
+  if (operand.skewed_address) return vector - 1;
   int64_t start = operand.misalignment + operand.dimensions.front().trim.low;
   int64_t granule = vector;
   for (const Dimension::Member& member : operand.dimensions.front().members) {
@@ -150,7 +151,8 @@ void Tiling::size_patch() {
   const int bytes = size_of(gemm.type);
   patch_is_box = patch_is_box && patch_can_be_box();
   left_vector = patch_is_box ? left.vector : patch_vector(left, tiles, vector_width);
-  const int64_t length = reach(left, 0, tiles, left_vector);
+  // A skewed line may start a vector early, and its pitch must match the tensor's within a vector.
+  const int64_t length = reach(left, 0, tiles, left_vector) + (left.skewed_address ? 3 * (left_vector - 1) : 0);
   int64_t lines = 1;
   int64_t outermost = 1;
   for (std::size_t dimension = 1; dimension < left.dimensions.size(); ++dimension) {

@@ -74,6 +74,15 @@ TEST_CASE("stride phases with unequal taps skip those that they lack, and a pack
   check_everywhere(with(spec, {{"fold", 0}, {"swap", 0}, {"pack", 1}, {"tile_b0", 2}, {"tile_n0", 13}, {"splits", 1}}));
 }
 
+TEST_CASE("lines that start at odd addresses are copied with whatever lies around them, which meets no term") {
+  const Spec along_depth = layer("matmul", DType::f16, {{"a", {2, 20, 19}}, {"b", {2, 19, 8}}, {"y"}}, {});
+  const Spec along_rows = layer("conv", DType::bf16, {{"x", {1, 8, 5, 13}}, {"w", {8, 8, 1, 2}}, {"y"}}, {});
+  for (const Spec& spec : {with(along_depth, {{"swap", 0}, {"tile_b0", 1}}), with(along_rows, {{"tile_m0", 2}})}) {
+    CHECK(emit(with(spec, {{"pack", 1}}), {"ptx", "sm_90a"}, Stage::ptx).find("cp.async.ca") != std::string::npos);
+    check_everywhere(spec);
+  }
+}
+
 TEST_CASE("a work-group may keep its panels from job to job, and finish its tiles through a tray") {
   const Spec spec = layer("conv", DType::f16, {{"x", {1, 16, 70}}, {"w", {8, 16, 2}}, {"y"}}, {});
   check_everywhere(with(spec, {{"keep", 1}, {"pack", 0}, {"tray", 1}, {"tile_m0", 16}}));
