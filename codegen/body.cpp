@@ -202,10 +202,18 @@ void BodyPrinter::print(const kir::Call& call, kir::Value result) {
       return print_on_address("increment");
     case kir::Builtin::prefetch:
       return print_on_address(call.operands.empty() ? "prefetch" : "prefetch_if");
+    case kir::Builtin::await_earlier:
+      return print_await_earlier();
     case kir::Builtin::cluster_barrier:
       values_.flush_arithmetic();
       return out_.line(prelude_.use("cluster_barrier", {DType::u32}) + "();");
   }
+}
+
+void BodyPrinter::print_await_earlier() {
+  if (!prelude_.target().overlaps_launches()) return;
+  out_.line(fmt::format("if (!{}()) return;", prelude_.use("await_earlier_kernels", {DType::u32})));
+  if (kernel_.hastens_next) out_.line(prelude_.use("let_next_kernel_start", {DType::u32}) + "();");
 }
 
 void BodyPrinter::print(const kir::Hardware& hardware, kir::Value result) {

@@ -17,6 +17,7 @@ class BodyPrinter {
   BodyPrinter(const kir::Kernel& kernel, Prelude& prelude, Writer& out);
 
   void print();
+  void print_await_earlier();
 
   const Usage& usage() const { return usage_; }
   std::string fresh_name(std::string_view hint) { return names_.fresh(hint); }

@@ -52,6 +52,8 @@ bool $self(void) {
   __asm__ volatile("griddepcontrol.wait;" ::: "memory");
   return __nvvm_read_ptx_sreg_nctaid_y() == 1;
 })"},
+{"let_next_kernel_start", kPtx, R"(
+void $self(void) { __asm__ volatile("griddepcontrol.launch_dependents;"); })"},
 {"cluster_barrier", kPtx, R"(
 void $self(void) { __asm__ volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory"); })"},
 };

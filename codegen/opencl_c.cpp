@@ -20,6 +20,11 @@ int64_t padded_bytes(const kir::Buffer& buffer, const Target& target) {
   return round_up(buffer.elements * size_of(buffer.element), buffer_alignment(target));
 }
 
+bool awaits_earlier(const kir::Instruction& instruction) {
+  const auto* call = std::get_if<kir::Call>(&instruction.operation);
+  return call != nullptr && call->builtin == kir::Builtin::await_earlier;
+}
+
 /// Prints what surrounds a kernel's body, which is where the back ends' conventions differ.
 class KernelPrinter {
  public:
@@ -39,8 +44,7 @@ class KernelPrinter {
       out_.open(fmt::format("void {}({})", kernel_.name, join(texts)));
       if (kernel_.resident_groups > 0)
         out_.line(fmt::format(R"(__kiln_annotate("minctasm", {});)", kernel_.resident_groups));
-      if (target_.overlaps_launches())
-        out_.line(fmt::format("if (!{}()) return;", prelude_.use("await_earlier_kernels", {DType::u32})));
+      if (std::ranges::none_of(kernel_.body, awaits_earlier)) body_.print_await_earlier();
     }
     declare_buffers();
     body_.print();

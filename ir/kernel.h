@@ -102,7 +102,9 @@ enum class Builtin : std::uint8_t {
   map,          ///< (constant): the address of that one of the kernel's maps, as a `u64`.
   any,          ///< Whether any lane of a `boolean` vector is true.
   all,
-  barrier,          ///< Waits for the work-group, and orders its accesses to local and global memory.
+  barrier,  ///< Waits for the work-group, and orders its accesses to local and global memory.
+  /// Waits for the kernels ahead in the stream, where launches overlap. A kernel without it waits before all else.
+  await_earlier,
   cluster_barrier,  ///< Waits for the work-groups of the cluster, and orders their accesses to global memory.
   shuffle_xor,  ///< (scalar, constant mask): the scalar of the thread whose number differs by the mask, in a subgroup.
   arrive,       ///< Adds 1 to the `u32` at the address, after this work-group's writes before its last barrier.
@@ -180,6 +182,7 @@ struct Kernel {
   std::vector<std::string> sizes;  ///< The run-time sizes that it takes, after its buffers.
   int resident_groups = 0;         ///< If not 0, it must use so few registers that this many fit on one processor.
   bool rough_math = false;         ///< Whether `exp` and `erfc` may be off by one part in 2^15.
+  bool hastens_next = false;       ///< Whether the next kernel may start, and wait, as soon as this one has.
   std::vector<Buffer> buffers;
   std::vector<BoxMap> maps;
   std::vector<ValueInfo> values;

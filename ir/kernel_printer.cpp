@@ -9,9 +9,9 @@ namespace kiln::kir {
 namespace {
 
 constexpr std::array kSpaceNames = {"global", "local", "thread"};
-constexpr std::array kBuiltinNames = {"thread_id", "group_id", "group_count",     "size",        "map",    "any",
-                                      "all",       "barrier",  "cluster_barrier", "shuffle_xor", "arrive", "await",
-                                      "increment", "prefetch"};
+constexpr std::array kBuiltinNames = {"thread_id",   "group_id", "group_count", "size",          "map",
+                                      "any",         "all",      "barrier",     "await_earlier", "cluster_barrier",
+                                      "shuffle_xor", "arrive",   "await",       "increment",     "prefetch"};
 
 class Printer {
  public:

@@ -160,18 +160,26 @@ void Loader::start_packed_panel(const Index& start, const Corner& corner, const 
   copy(Points(emitter_, layout, layout.lanes()), *packed_, source + position, {}, panels_, start + position);
 }
 
+std::vector<Index> Loader::panel_corner(const Corner& corner, int part) const {
+  std::vector<Index> starts;
+  for (const Dimension& dimension : tiling_.gemm.right.dimensions)
+    starts.push_back(corner[dimension.members.front().axis]);
+  starts.front() = starts.front() + part * tiling_.panel.piece;
+  return starts;
+}
+
+void Loader::prefetch(const Corner& corner) const {
+  if (patch_box_) patch_box_->prefetch(patch_.box_corner(corner));
+  for (int part = 0; panel_box_ && part < whole_copies_of_panel(); ++part)
+    panel_box_->prefetch(panel_corner(corner, part));
+}
+
 /// By one thread, through the copy engine.
 void Loader::start_whole_panel(const Index& sequence, const Corner& corner) {
   const auto copy_part = [&](int part) {
     const kir::Address destination =
         emitter_.address(panels_.buffer, panel_start(sequence) + part * tiling_.panel.piece_pitch);
-    if (panel_box_) {
-      std::vector<Index> starts;
-      for (const Dimension& dimension : tiling_.gemm.right.dimensions)
-        starts.push_back(corner[dimension.members.front().axis]);
-      starts.front() = starts.front() + part * tiling_.panel.piece;
-      return panel_box_->start(starts, destination, arrived_->address(sequence));
-    }
+    if (panel_box_) return panel_box_->start(panel_corner(corner, part), destination, arrived_->address(sequence));
     const int elements = static_cast<int>(tiling_.panels_elements());
     const kir::Address source = emitter_.address(packed_->buffer, space_.panel_number(corner) * elements);
     emitter_.emit(

@@ -20,6 +20,8 @@ class Loader {
   Loader(Emitter& emitter, const TileSpace& space, const Patch& patch, std::optional<WorkspaceArgument> packed,
          Crew crew);
 
+  /// For one thread: asks for those of a step's operands that come as boxes to be cached.
+  void prefetch(const Corner& corner) const;
   /// Starts to read a step's operands, if it is `wanted`, into the stage of the step `stages` before it.
   void start(const ir::Index& sequence, const Corner& corner, const ir::Condition& wanted);
   /// Issues the copies of that step up to a share, from 0 to 1, of all. All at once they would fill the queue to
@@ -65,6 +67,7 @@ class Loader {
   void start_packed_panel(const ir::Index& start, const Corner& corner, const std::vector<ir::Condition>& wanted);
   void start_whole_panel(const ir::Index& sequence, const Corner& corner);
   int whole_copies_of_panel() const;
+  std::vector<ir::Index> panel_corner(const Corner& corner, int part) const;
   /// Whether a step's panel has yet to be brought, and where it starts.
   ir::Condition is_new_panel(const ir::Index& sequence) const;
   ir::Index panel_start(const ir::Index& sequence) const;

@@ -32,6 +32,23 @@ class Pipeline {
   Index job_number(const Index& turn) const { return turn * groups_ + emitter_.group_id(); }
   Index turns() const { return (jobs_ - 1 - emitter_.group_id()) / groups_ + 1; }
 
+  /// Ends the part that touches no tensor, and so can run beside the kernel ahead.
+  void begin() {
+    const int kx = getenv("KX") ? atoi(getenv("KX")) : 0;
+    emitter_.kernel().hastens_next = kx & 2;
+    if (kx & 8)
+      emitter_.when(emitter_.test(Condition::zero(emitter_.thread_id())), [&] {
+        const Job first = space_.locate_job(emitter_, job_number(0));
+        emitter_.repeat("early", std::min<int64_t>(kx & 16 ? 1 : tiling_.stages, tiling_.steps), {},
+                        [&](const Index& step, const Values&) {
+                          loader_.prefetch(space_.at_step(first, step));
+                          return Values{};
+                        });
+      });
+    emitter_.barrier();
+    if (kx & 4) emitter_.emit(kir::Call{kir::Builtin::await_earlier});
+  }
+
   /// Runs `body` on every `stride`-th turn, from `first` on.
   void for_turns(const Index& first, int stride, const std::function<void(const Index& turn, const Job&)>& body) {
     const auto trip = [&](const Index& turn, const Values&) {
@@ -72,7 +89,7 @@ class Lockstep : Pipeline {
         multiplier_(emitter, space, patch_, emitter.thread_id()) {}
 
   void run() {
-    emitter_.barrier();
+    begin();
     emitter_.repeat("ahead", tiling_.stages - 1, {}, [&](const Index& sequence, const Values&) {
       start_loading(sequence);
       loader_.finish();
@@ -128,7 +145,7 @@ class Relay : Pipeline {
   }
 
   void run() {
-    emitter_.barrier();
+    begin();
     const int multipliers = tiling_.threads * tiling_.teams;
     const ir::Variable warpgroup("warpgroup", tiling_.all_threads() / kWarpgroupThreads);
     const kir::Value own = emitter_.index(emitter_.thread_id() / kWarpgroupThreads);
