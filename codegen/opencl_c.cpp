@@ -29,7 +29,7 @@ bool awaits_earlier(const kir::Instruction& instruction) {
 class KernelPrinter {
  public:
   KernelPrinter(const kir::Kernel& kernel, Prelude& prelude, Writer& out)
-      : kernel_(kernel), prelude_(prelude), target_(prelude.target()), out_(out), body_(kernel, prelude, out) {}
+      : kernel_(kernel), target_(prelude.target()), out_(out), body_(kernel, prelude, out) {}
 
   void print() {
     out_.comment(kernel_.comment);
@@ -147,7 +147,6 @@ class KernelPrinter {
   }
 
   const kir::Kernel& kernel_;
-  Prelude& prelude_;
   const Target& target_;
   Writer& out_;
   BodyPrinter body_;

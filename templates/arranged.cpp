@@ -47,7 +47,7 @@ bool matches_window(const Problem& problem) {
   if (reuse < 2) return false;
   if (!problem.target.is_simt()) return outputs >= std::min(16384.0, terms);
   const double threads = 256.0 * problem.target.processors;
-  const bool suits_teams = terms >= 256 && (reuse < 16 || lies_along_terms(*anchor));
+  const bool suits_teams = terms >= 256 && (reuse < 16 || terms >= 8192 || lies_along_terms(*anchor));
   return outputs >= (suits_teams ? 16 * threads : std::min(threads, terms));
 }
 

@@ -9,6 +9,7 @@
 #include "compiler/passes/definitions.h"
 #include "compiler/passes/draft.h"
 #include "compiler/passes/edges.h"
+#include "compiler/passes/factors.h"
 #include "compiler/passes/inline.h"
 #include "compiler/passes/outline.h"
 #include "compiler/passes/split_reductions.h"
@@ -172,6 +173,7 @@ FusedProgram fuse(const Program& program) {
   FusedProgram fused{std::move(inlined.program), std::move(groups)};
   protect_inputs(fused);
   select_edges(fused);
+  pair_factors(fused);
   attach_totals(fused);
   return fused;
 }

@@ -34,12 +34,15 @@ std::optional<Expr> sum_of_products(const ir::Group& group) {
   return domain == sum.free_variables() ? std::optional(sum) : std::nullopt;
 }
 
-/// Tensor cores take 16-bit factors as they are, if both have one type.
+/// Tensor cores take 16-bit factors as they are, if both have one type. Either of those types holds any byte exactly.
 std::pair<Expr, Expr> narrowed(const Expr& left, const Expr& right) {
-  const DType type = before_cast(left).type();
-  const bool narrow =
-      left.type() == DType::f32 && is_real(type) && size_of(type) == 2 && before_cast(right).type() == type;
-  return narrow ? std::pair(before_cast(left), before_cast(right)) : std::pair(left, right);
+  for (const DType type : {DType::f16, DType::bf16}) {
+    const auto is_narrow = [&](const Expr& factor) { return before_cast(factor).type() == type; };
+    const auto fits = [&](const Expr& factor) { return is_narrow(factor) || size_of(before_cast(factor).type()) == 1; };
+    if (left.type() == DType::f32 && (is_narrow(left) || is_narrow(right)) && fits(left) && fits(right))
+      return {ir::cast(type, before_cast(left)), ir::cast(type, before_cast(right))};
+  }
+  return {left, right};
 }
 
 std::vector<Axis> sort_axes(const Problem& problem, const ir::Substitution& domain, const std::vector<Variable>& summed,

@@ -81,6 +81,7 @@ struct Operand {
   /// conditions as a whole. One starts wherever the dimension's position plus `misalignment` is a multiple.
   int vector = 1;
   int misalignment = 0;
+  bool repeats = false;  ///< Whether the lanes of those vectors share elements instead.
   /// Where lines start at odd addresses, the address of an element. Each line is then copied in the aligned vectors
   /// that cover it, and what else they hold meets no term.
   std::optional<ir::Index> skewed_address;
@@ -88,7 +89,9 @@ struct Operand {
   std::optional<Array> array;  ///< If it is one, whose lines all start at aligned addresses.
 
   /// Whether vectors of this width can be copied to local memory without passing through registers.
-  bool can_be_copied(int width) const { return value.as<ir::Access>() && width * size_of(value.type()) >= 4; }
+  bool can_be_copied(int width) const {
+    return value.as<ir::Access>() && !repeats && width * size_of(value.type()) >= 4;
+  }
   /// The distance in memory of one step along an axis, without its sign; 0 if it does not use the axis.
   int64_t stride(AxisId axis) const;
 };

@@ -57,6 +57,14 @@ bool is_separable(const Index& position, const std::vector<Axis>& axes) {
          });
 }
 
+/// The part of a subscript where its variables meet: `o + r` in `clamp(o + r, 0, 9)` or in `(o + r) // 2`.
+Index core_of(const Index& subscript) {
+  if (subscript.terms().size() != 1 || subscript.terms().front().atom.kind() == ir::Atom::Kind::variable)
+    return subscript;
+  const ir::Atom& atom = subscript.terms().front().atom;
+  return core_of(atom.left().variables().empty() ? atom.right() : atom.left());
+}
+
 /// Makes a window of `subscript` if the factor depends on the subscript's axes through it alone.
 std::optional<Dimension> take_window(Factor& factor, const Index& subscript, const std::vector<Axis>& axes) {
   const std::vector<Variable> members = subscript.variables();
@@ -119,19 +127,23 @@ void guard(Operand& operand, const ir::Program& program) {
 void find_vector(Operand& operand, const Index& address) {
   if (operand.dimensions.empty() || operand.dimensions.front().stride != 1) return;
   const Variable& along = operand.dimensions.front().variable;
-  // What is computed may have any lanes: its loads find their own width.
-  const bool is_packed = !operand.value.as<ir::Access>() && !address.coefficient(along);
+  // Elements that repeat, as packed or upsampled ones do, pass through registers. There they may have any lanes.
+  const bool repeats = !address.coefficient(along) &&
+                       (!operand.value.as<ir::Access>() || size_of(operand.value.type()) < 4) &&
+                       (address.substitute({{along, along + Index(kAlignment)}}) - address).as_constant();
   for (int width = kAlignment / size_of(operand.value.type()); width > 1; width /= 2) {
-    const std::optional<int64_t> misalignment = is_packed ? 0 : ((address - along) % width).as_constant();
-    if (!misalignment || (!is_packed && address.coefficient(along) != 1)) continue;
-    const Index start = Index(Variable("vector", along.range())) * width - *misalignment;
-    const auto is_uniform = [&](const Condition& condition) {
-      return condition.substitute({{along, start}}) == condition.substitute({{along, start + (width - 1)}});
-    };
-    if (!std::ranges::all_of(operand.conditions, is_uniform)) continue;
-    operand.vector = width;
-    operand.misalignment = static_cast<int>(*misalignment);
-    return;
+    for (int misalignment = 0; misalignment < width; ++misalignment) {
+      if (!repeats && (address.coefficient(along) != 1 || (address - along) % width != misalignment)) continue;
+      const Index start = Index(Variable("vector", along.range())) * width - misalignment;
+      const auto is_uniform = [&](const Condition& condition) {
+        return condition.substitute({{along, start}}) == condition.substitute({{along, start + (width - 1)}});
+      };
+      if (!std::ranges::all_of(operand.conditions, is_uniform)) continue;
+      operand.vector = width;
+      operand.misalignment = misalignment;
+      operand.repeats = repeats;
+      return;
+    }
   }
 }
 
@@ -282,7 +294,7 @@ Operand left_operand(const ir::Program& program, const Factor& factor, std::vect
   std::vector<Dimension> dimensions;
   if (const std::optional<Expr> main = main_access(factor.value)) {
     for (const Index& subscript : main->as<ir::Access>()->subscripts) {
-      if (auto window = take_window(changed, subscript - uniform_part(subscript), axes))
+      if (auto window = take_window(changed, core_of(subscript - uniform_part(subscript)), axes))
         dimensions.push_back(std::move(*window));
     }
   }

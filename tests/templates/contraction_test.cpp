@@ -83,6 +83,26 @@ TEST_CASE("lines that start at odd addresses are copied with whatever lies aroun
   }
 }
 
+TEST_CASE("a window slides over an image that is upsampled or mirrored as it is read") {
+  for (const std::string place : {"h // 2", "reflect(h - 1, W)"}) {
+    Spec spec = layer("", DType::f16, {{"x", {16, 24}}, {"w", {8, 16, 3}}, {"y"}}, {});
+    spec.source =
+        "def f(x: T[C, W], w: T[K, C, 3]) -> (y: T[K, 24]) { y[k, o] = sum(c, r, h < 24 where h == o + r - 1: x[c, " +
+        place + "] * w[k, c, r]) }";
+    check_everywhere(with(spec, {{"tile_k1", 3}}));
+  }
+}
+
+TEST_CASE("further factors join an operand, and bytes are multiplied as 16-bit numbers") {
+  Spec spec = layer("", DType::f16, {{"x", {17, 32}}, {"w", {8, 32}}, {"y"}}, {});
+  spec.source = "def f(x: T[M, K], w: T[N, K]) -> (y: T[M, N]) { y[m, n] = sum(k: x[m, k] * w[n, k] * x[0, k] / 3) }";
+  check_everywhere(spec);
+  spec.source = "def f(x: T[M, K], w: i8[N, K]) -> (y: T[M, N]) { y[m, n] = sum(k: 0.5 * x[m, k] * w[n, k]) }";
+  spec.tensors["w"].dtype = DType::i8;
+  CHECK(emit(spec, {"ptx", "sm_90a"}, Stage::ptx).find("f32.f16.f16") != std::string::npos);
+  check_everywhere(spec);
+}
+
 TEST_CASE("a work-group may keep its panels from job to job, and finish its tiles through a tray") {
   const Spec spec = layer("conv", DType::f16, {{"x", {1, 16, 70}}, {"w", {8, 16, 2}}, {"y"}}, {});
   check_everywhere(with(spec, {{"keep", 1}, {"pack", 0}, {"tray", 1}, {"tile_m0", 16}}));
