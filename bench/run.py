@@ -13,7 +13,8 @@ import torch
 import kiln
 import measurements
 import report
-from cases import Case, Spec, for_cpu
+from cases import WORKLOADS, Case, Spec, cases_of
+from cold import move_caches
 from problems import spec_of
 from report import Row
 from timers import Rates
@@ -26,7 +27,7 @@ PEER_FIELDS = ("pytorch", "inductor", "peer_error")
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("workloads", nargs="?", type=Path, default=Path(__file__).with_name("workloads.json"))
+    add("workloads", nargs="?", type=Path, default=WORKLOADS)
     add("-k", "--only", nargs="+", default=[], metavar="PART", help="a family, or a part of a case's name")
     add("--device", choices=["cuda", "cpu"], help="on a CPU the cases are cut to an eighth")
     add("--opencl", nargs="?", const="opencl", metavar="DEVICE", help="run kiln through OpenCL")
@@ -48,12 +49,11 @@ def select_cases(options: argparse.Namespace) -> list[Case]:
     def matches(part: str, case: Case) -> bool:
         return part == case["family"] or part in case["name"]
 
-    cases: list[Case] = json.loads(options.workloads.read_bytes())
+    cases = cases_of(options.device, options.workloads)
     for part in options.only:
         if not any(matches(part, case) for case in cases):
             sys.exit(f"{options.workloads} has no family or case like {part!r}")
-    cases = [case for case in cases if not options.only or any(matches(part, case) for part in options.only)]
-    return [for_cpu(case) for case in cases] if options.device == "cpu" else cases
+    return [case for case in cases if not options.only or any(matches(part, case) for part in options.only)]
 
 
 def earlier_peers(source: str) -> dict[str, Row]:
@@ -63,12 +63,10 @@ def earlier_peers(source: str) -> dict[str, Row]:
 
 def isolate(scratch: Path) -> None:
     """Sets up the workers' environment: empty caches, and an allocator that spares the peers page faults."""
+    move_caches(scratch)
     os.environ.update(
-        KILN_CACHE_DIR=str(scratch / "kiln"),
         KILN_LOCK="",
         TORCHINDUCTOR_CACHE_DIR=str(scratch / "inductor"),
-        POCL_CACHE_DIR=str(scratch / "pocl"),
-        CUDA_CACHE_PATH=str(scratch / "cuda"),
         MALLOC_MMAP_MAX_="0",
         MALLOC_TRIM_THRESHOLD_="8000000000",
     )

@@ -196,7 +196,7 @@ Value chunk_mask(Emitter& emitter, const Chunk& chunk, const Mask& mask, bool wh
 /// Asks for what lies `distance` elements past each cache line of vectors.
 void prefetch(Emitter& emitter, const std::vector<Chunk>& chunks, int64_t distance, int element_bytes,
               std::span<const Mask> guards = {}) {
-  const int64_t line = emitter.target().is_simt() ? 0 : kCacheLineBytes / element_bytes;
+  const int64_t line = (emitter.target().is_simt() ? 2 : 1) * kCacheLineBytes / element_bytes;
   std::vector<kir::Address> asked;
   for (const Chunk& chunk : chunks) {
     kir::Address address = chunk.address;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <numeric>
 #include <span>
-#include <unordered_set>
 
 namespace kiln::templates::contraction {
 namespace {
@@ -128,7 +127,7 @@ Tile Drain::read(const Points& points, const std::vector<ir::Condition>& in_tile
 
 void Drain::prefetch(const Crew& crew, const Job& job) const {
   if (tiling_.gemm.inputs_of_each_result.empty()) return;
-  for_results(crew, job, [&](const Points& points, const auto&) { prefetch_inputs(points, tiling_.gemm); });
+  for_results(crew, job, [&](const Points& points, const auto&) { prefetch_inputs(points, tiling_); });
 }
 
 void Drain::empty(const Crew& crew, const Job& job) const {
@@ -139,22 +138,9 @@ void Drain::empty(const Crew& crew, const Job& job) const {
   });
 }
 
-void prefetch_inputs(const Points& points, const Gemm& gemm) {
-  constexpr int kLineBytes = 128;
-  Emitter& emitter = points.emitter();
-  for (const ir::Expr& input : gemm.inputs_of_each_result) {
-    const ir::Access& access = *input.as<ir::Access>();
-    const ir::SizedType& type = emitter.problem().program.tensors[access.tensor].type;
-    const Mask mask = Mask(points).within(points.layout().bounds).where(bounds(type, access.subscripts));
-    std::unordered_set<Index> lines;
-    for (int item = 0; const Index& place : points.at(position(type, access.subscripts))) {
-      if (lines.insert(place - floor_mod(place.constant(), kLineBytes / size_of(type.dtype))).second) {
-        const kir::Address address = emitter.address(emitter.tensor(access.tensor).buffer, place);
-        emitter.emit(kir::Call{kir::Builtin::prefetch, {mask.item(item)}, address});
-      }
-      ++item;
-    }
-  }
+void prefetch_inputs(const Points& points, const Tiling& tiling) {
+  if (tiling.splits > 1) return;  // Only the kernel that adds up the parts reads them.
+  for (const ir::Expr& input : tiling.gemm.inputs_of_each_result) prefetch(points, *input.as<ir::Access>());
 }
 
 }  // namespace kiln::templates::contraction

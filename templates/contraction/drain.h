@@ -35,6 +35,6 @@ class Drain {
 };
 
 /// Asks for the inputs that the stores read for each of these results.
-void prefetch_inputs(const Points& points, const Gemm& gemm);
+void prefetch_inputs(const Points& points, const Tiling& tiling);
 
 }  // namespace kiln::templates::contraction

@@ -28,7 +28,7 @@ class Epilogue {
         job_(job) {}
 
   void prefetch() const {
-    for (int64_t slab = 0; slab < tiling_.slabs; ++slab) prefetch_inputs(slab_of_sums(slab).points, gemm_);
+    for (int64_t slab = 0; slab < tiling_.slabs; ++slab) prefetch_inputs(slab_of_sums(slab).points, tiling_);
   }
 
   void finish(const std::optional<Drain>& drain) const {

@@ -1,6 +1,6 @@
 #include "templates/contraction/knobs.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -28,6 +28,16 @@ std::string tile_knob(const Gemm& gemm, AxisId axis) {
   const Role role = gemm.axes[axis].role;
   const auto number = std::ranges::count(gemm.axes.begin(), gemm.axes.begin() + axis, role, &Axis::role);
   return fmt::format("tile_{}{}", "bmnk"[static_cast<int>(role)], number);
+}
+
+std::string legend(const Gemm& gemm) {
+  std::vector<std::string> parts;
+  for (const Role role : {Role::batch, Role::row, Role::column, Role::depth}) {
+    for (const AxisId axis : gemm.axes_of(role))
+      parts.push_back(fmt::format("{} of {} < {}", tile_knob(gemm, axis), gemm.axes[axis].variable.name(),
+                                  gemm.axes[axis].extent()));
+  }
+  return fmt::format("A tile takes {}.", fmt::join(parts, ", "));
 }
 
 const kir::MultiplyAtom* find_atom(const Target& target, DType type, bool asynchronous) {

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "templates/contraction/epilogue.h"
+#include "templates/contraction/knobs.h"
 #include "templates/contraction/loader.h"
 #include "templates/contraction/resources.h"
 
@@ -259,9 +260,9 @@ kir::Kernel product_kernel(const Problem& problem, const Memory& memory, const T
   const Tiling& tiling = space.tiling();
   Emitter emitter(problem, memory, {.groups = tiling.groups(), .threads = tiling.all_threads()});
   emitter.kernel().resident_groups = tiling.resident;
-  emitter.kernel().comment =
-      fmt::format("{} jobs, each {} x {} x {} sums in {} steps of {} slices, {} deep.", tiling.jobs(), tiling.batches,
-                  tiling.rows, tiling.columns, tiling.steps, tiling.slices, tiling.slice_depth);
+  emitter.kernel().comment = fmt::format("{} jobs, each {} x {} x {} sums in {} steps of {} slices, {} deep.\n{}",
+                                         tiling.jobs(), tiling.batches, tiling.rows, tiling.columns, tiling.steps,
+                                         tiling.slices, tiling.slice_depth, legend(tiling.gemm));
   tiling.relays ? Relay(emitter, space, packed).run() : Lockstep(emitter, space, packed).run();
   return std::move(emitter).finish();
 }
