@@ -55,10 +55,6 @@ R"(__asm__ volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%5], {bytes};
       :: "r"(at0), "r"(at1), "r"(at2), "r"(at3), "r"(at4), "r"((uint)(ulong)signal), "r"((uint)(ulong)to), "l"(map)
       : "memory");)", ""},
 
-{"prefetch_box_{rank}", "void $self(ulong map, int at0, int at1, int at2, int at3, int at4",
-R"(__asm__ volatile("cp.async.bulk.prefetch.tensor.{rank}d.L2.global [%5, {{{corner}}}];"
-      :: "r"(at0), "r"(at1), "r"(at2), "r"(at3), "r"(at4), "l"(map));)", ""},
-
 {"await_signal", "void $self(__local ulong* signal, uint parity",
 R"(__asm__ volatile("{{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again; }}"
       :: "r"((uint)(ulong)signal), "r"(parity) : "memory");)", ""},

@@ -16,7 +16,6 @@ constexpr HardwareInfo kOperations[] = {
     {"arrive_after_copies", 90,   1,        0,       false},
     {"copy_bulk",           90,   3,        0,       false},
     {"copy_box",            90,   2,        6,       false},
-    {"prefetch_box",        90,   0,        6,       false},
     {"await_signal",        90,   1,        1,       false},
     {"publish_local",       90,   0,        0,       false},
     {"give_registers",      90,   0,        0,       false},

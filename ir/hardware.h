@@ -23,7 +23,6 @@ enum class HardwareOp : std::uint8_t {
   copy_bulk,
   /// [local, signal] (map, five coordinates): the same for the box of a map of `rank` dimensions that starts there.
   copy_box,
-  prefetch_box,  ///< (map, five coordinates): asks for that box to be cached.
   await_signal,  ///< [signal] (parity): waits for the end of the phase whose number has this parity.
   /// Shows this thread's writes to local memory to `multiply_async` and `copy_bulk` after the next barrier.
   publish_local,

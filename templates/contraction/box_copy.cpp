@@ -26,7 +26,8 @@ BoxCopy::BoxCopy(Emitter& emitter, const Operand& operand, std::vector<Side> sid
   emitter.kernel().maps.push_back(std::move(map));
 }
 
-kir::Values BoxCopy::operands(const std::vector<ir::Index>& corner) const {
+void BoxCopy::start(const std::vector<ir::Index>& corner, const kir::Address& destination,
+                    const kir::Address& signal) const {
   std::vector<ir::Index> coordinates;
   for (const Side& side : sides_)
     coordinates.push_back(corner[side.dimension] - operand_.array.value().ranges[side.dimension].low);
@@ -35,16 +36,7 @@ kir::Values BoxCopy::operands(const std::vector<ir::Index>& corner) const {
   kir::Values operands = {map_};
   for (const ir::Index& coordinate : coordinates)
     operands.push_back(emitter_.cast(DType::i32, emitter_.index(coordinate)));
-  return operands;
-}
-
-void BoxCopy::start(const std::vector<ir::Index>& corner, const kir::Address& destination,
-                    const kir::Address& signal) const {
-  emitter_.emit(kir::Hardware{kir::HardwareOp::copy_box, {destination, signal}, operands(corner), settings_});
-}
-
-void BoxCopy::prefetch(const std::vector<ir::Index>& corner) const {
-  emitter_.emit(kir::Hardware{kir::HardwareOp::prefetch_box, {}, operands(corner), settings_});
+  emitter_.emit(kir::Hardware{kir::HardwareOp::copy_box, {destination, signal}, operands, settings_});
 }
 
 }  // namespace kiln::templates::contraction

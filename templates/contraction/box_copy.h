@@ -29,11 +29,8 @@ class BoxCopy {
 
   /// `corner` has the box's least position along each of the operand's dimensions.
   void start(const std::vector<ir::Index>& corner, const kir::Address& destination, const kir::Address& signal) const;
-  void prefetch(const std::vector<ir::Index>& corner) const;
 
  private:
-  kir::Values operands(const std::vector<ir::Index>& corner) const;
-
   Emitter& emitter_;
   const Operand& operand_;
   std::vector<Side> sides_;

@@ -54,7 +54,6 @@ Steps lower(const Problem& problem, const Knobs& knobs, Memory& memory) {
   // The parts are few enough for one kernel, and a second would cost more than it saves.
   const Schedule request{std::string(kReduce.matches(second) ? kReduce.name : ""), {{"parts", 1}}};
   std::ranges::move(default_steps(second, request, memory), std::back_inserter(steps));
-  steps.back().hastens_next = getenv("KX") && (atoi(getenv("KX")) & 32);
   return steps;
 }
 

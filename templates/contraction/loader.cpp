@@ -168,12 +168,6 @@ std::vector<Index> Loader::panel_corner(const Corner& corner, int part) const {
   return starts;
 }
 
-void Loader::prefetch(const Corner& corner) const {
-  if (patch_box_) patch_box_->prefetch(patch_.box_corner(corner));
-  for (int part = 0; panel_box_ && part < whole_copies_of_panel(); ++part)
-    panel_box_->prefetch(panel_corner(corner, part));
-}
-
 /// By one thread, through the copy engine.
 void Loader::start_whole_panel(const Index& sequence, const Corner& corner) {
   const auto copy_part = [&](int part) {

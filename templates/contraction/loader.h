@@ -20,8 +20,6 @@ class Loader {
   Loader(Emitter& emitter, const TileSpace& space, const Patch& patch, std::optional<WorkspaceArgument> packed,
          Crew crew);
 
-  /// For one thread: asks for those of a step's operands that come as boxes to be cached.
-  void prefetch(const Corner& corner) const;
   /// Starts to read a step's operands, if it is `wanted`, into the stage of the step `stages` before it.
   void start(const ir::Index& sequence, const Corner& corner, const ir::Condition& wanted);
   /// Issues the copies of that step up to a share, from 0 to 1, of all. All at once they would fill the queue to

@@ -163,8 +163,8 @@ void skew_lines(Operand& operand, const ir::Program& program) {
            condition.substitute({{first.variable, first.position}}).decide() != true;
   };
   if (type.is_dynamic() || type.offset != 0 || type.lowest() != 0 || (type.highest() + 1) % vector != 0 ||
-      first.stride != 1 || !std::ranges::all_of(operand.dimensions, is_even) ||
-      std::ranges::any_of(operand.conditions, pads))
+      first.stride != 1 || first.position.range().high < 3 * vector / 2 ||
+      !std::ranges::all_of(operand.dimensions, is_even) || std::ranges::any_of(operand.conditions, pads))
     return;
   std::erase_if(operand.conditions, [&](const Condition& one) { return one.index().uses(first.variable); });
   require_within(operand.conditions, address, {0, type.highest()});

@@ -124,7 +124,7 @@ WorkspaceArgument pack_right_operand(const Problem& problem, const TileSpace& sp
   const int64_t threads = std::max(packer.threads(), padder.threads());
   Emitter emitter(problem, memory, {.groups = ceil_div(threads, kThreads), .threads = kThreads});
   emitter.kernel().comment = "Packs the right operand into panels.";
-  emitter.kernel().hastens_next = getenv("KX") && (atoi(getenv("KX")) & 1);
+  emitter.kernel().hastens_next = true;
   const Region panels = emitter.region({"packed", tiling.gemm.type, kir::Space::global, elements, place, true});
   padder.emit(emitter, panels);
   packer.emit(emitter, panels);

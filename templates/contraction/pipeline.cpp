@@ -35,19 +35,8 @@ class Pipeline {
 
   /// Ends the part that touches no tensor, and so can run beside the kernel ahead.
   void begin() {
-    const int kx = getenv("KX") ? atoi(getenv("KX")) : 0;
-    emitter_.kernel().hastens_next = kx & 2;
-    if (kx & 8)
-      emitter_.when(emitter_.test(Condition::zero(emitter_.thread_id())), [&] {
-        const Job first = space_.locate_job(emitter_, job_number(0));
-        emitter_.repeat("early", std::min<int64_t>(kx & 16 ? 1 : tiling_.stages, tiling_.steps), {},
-                        [&](const Index& step, const Values&) {
-                          loader_.prefetch(space_.at_step(first, step));
-                          return Values{};
-                        });
-      });
     emitter_.barrier();
-    if (kx & 4) emitter_.emit(kir::Call{kir::Builtin::await_earlier});
+    emitter_.emit(kir::Call{kir::Builtin::await_earlier});
   }
 
   /// Runs `body` on every `stride`-th turn, from `first` on.
