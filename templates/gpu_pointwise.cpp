@@ -95,7 +95,9 @@ double term_instructions(const Anchor& anchor, const Cells& cells) {
                  : node.as<ir::Test>() || node.free_variables().empty())
       sliding.insert(node);
     if (apply == nullptr) continue;
-    const bool is_fused = apply->op == ir::Operator::multiply && std::ranges::count(terms, node) > 0;
+    // These ride along with the instruction that uses them.
+    const bool is_fused = apply->op == ir::Operator::abs || apply->op == ir::Operator::negate ||
+                          (apply->op == ir::Operator::multiply && std::ranges::count(terms, node) > 0);
     if (!is_fused)
       instructions += info(apply->op).cost * std::min(cells.varying_share(node), slides(node) ? overlap : 1);
   }
@@ -233,8 +235,14 @@ class Options {
            distance(kept.threads, is_map() && anchor_.survey.has_guards() ? 256 : 128, 0.005) *
            idleness(target_, static_cast<double>(arrangement.groups()), kept.threads, held / 16) *
            (arrangement.reduced.cells() > 1 ? 1 + std::max(loaded_values() + held - 104, 0.0) / 128 : 1) *
-           (is_map() ? 1 : 1 + anchor_.survey.gathers() * cells_.points() / 256.0) *
-           (is_rectangular(kept) ? (is_map() ? 1.005 : 1.04) : 1);
+           (is_map() ? 1 : bulk_cost()) * (is_rectangular(kept) ? (is_map() ? 1.005 : 1.03) : 1);
+  }
+
+  /// A window's cell with many gathers, or with very long code, keeps too many values alive.
+  double bulk_cost() const {
+    constexpr double kLongCode = 2000;
+    return (1 + anchor_.survey.gathers() * cells_.points() / 256.0) *
+           (1 + std::max(work_ * cells_.points() / kLongCode - 1, 0.0) / 8);
   }
 
   /// Roughly the registers that a cell's loads take.

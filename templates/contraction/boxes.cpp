@@ -65,7 +65,10 @@ class BoxSearch {
     if (most <= axis.halo) return {};
     const int64_t length = axis.extent() - axis.halo;
     const int64_t even = ceil_div(length, axis.count(most));
-    std::vector<int64_t> found = {even < 16 || even == length ? even : 1, round_up(even, 4), round_up(even, 8)};
+    // Long runs of the output that start inside a sector have all their stores straddle two.
+    const int least = axis.output_stride == 1 && even > 64 && gemm_.output_alignment == kAlignment ? kAlignment : 4;
+    std::vector<int64_t> found = {even < 16 || even == length ? even : 1, round_up(even, least),
+                                  round_up(even, std::max(least, 8))};
     for (int64_t& size : found) size += axis.halo;
     for (int64_t size = axis.halo + 1; size <= most; ++size) {
       if (length % axis.advance(size) == 0 || (size & (size - 1)) == 0) found.push_back(size);

@@ -14,70 +14,71 @@ namespace {
 // schedules of convolutions, their gradients and matrix products on an H100, so none means much alone.
 
 // Multiply-adds in a cycle, times the bytes of an operand where there are several types.
-constexpr double kWarpgroupRate = 4580;
+constexpr double kWarpgroupRate = 5520;
 constexpr double kWarpRate = 2900;
-constexpr double kDoubleRate = 144;
+constexpr double kDoubleRate = 147;
 
 // Local memory, whose passes of 128 bytes most often bound a step.
-constexpr double kPassCycles = 1.21;
-constexpr double kRunPasses = 1;
-constexpr double kCopyPasses = 3.9;
-constexpr double kBulkPasses = 0.45;
-constexpr double kSpanConflicts = 0.31;
-constexpr double kBoxConflicts = 0.93;
-constexpr double kCrossingPasses = 4.4;
-constexpr double kFillCycles = 4.9;
+constexpr double kPassCycles = 1.31;
+constexpr double kRunPasses = 1.3;
+constexpr double kCopyPasses = 1.9;
+constexpr double kBulkPasses = 0.37;
+constexpr double kSpanConflicts = 0.16;
+constexpr double kBoxConflicts = 1.3;
+constexpr double kCrossingPasses = 3.4;
+constexpr double kFillCycles = 5.3;
 
 // Instructions.
-constexpr double kIssueCycles = 4.3;
-constexpr double kFetchCycles = 6.1;
-constexpr double kAdditionCycles = 2;
+constexpr double kIssueCycles = 2.3;
+constexpr double kFetchCycles = 7.6;
+constexpr double kAdditionCycles = 3.4;
 constexpr double kCopyCycles = 11;
-constexpr double kComputeCycles = 1.8;
-constexpr double kSplitCycles = 13;
-constexpr double kResultCycles = 5.3;
-constexpr double kOperatorCycles = 0.69;
-constexpr double kSegmentCycles = 1.7;
-constexpr double kOddSegments = 4.9;
-constexpr double kDrainCycles = 1.3;
-constexpr double kStoreCycles = 0.5;
-constexpr double kCrowding = 0.22;
-constexpr double kManyTeams = 0.061;
+constexpr double kComputeCycles = 4.8;
+constexpr double kSplitCycles = 6.9;
+constexpr double kResultCycles = 7.4;
+constexpr double kOperatorCycles = 0.5;
+constexpr double kSegmentCycles = 2.2;
+constexpr double kOddSegments = 3.7;
+constexpr double kStraddlingSegments = 0.66;
+constexpr double kDrainCycles = 1.9;
+constexpr double kStoreCycles = 0.54;
+constexpr double kCrowding = 0.33;
+constexpr double kManyTeams = 0.026;
 
 // Waits.
-constexpr double kRoundCycles = 130;
-constexpr double kOverlappedRoundCycles = 98;
-constexpr double kBarrierCycles = 690;
-constexpr double kRelayCycles = 140;
-constexpr double kJobCycles = 220;
-constexpr double kMemoryLatency = 1300;
-constexpr double kLoadLatency = 2000;
-constexpr double kUnhiddenShare = 0.61;
+constexpr double kRoundCycles = 91;
+constexpr double kOverlappedRoundCycles = 110;
+constexpr double kBarrierCycles = 1300;
+constexpr double kRelayCycles = 82;
+constexpr double kJobCycles = 110;
+constexpr double kMemoryLatency = 950;
+constexpr double kLoadLatency = 1300;
+constexpr double kUnhiddenShare = 0.39;
 constexpr double kMemoryShare = 0.15;
-constexpr double kOverlappedShare = 0.77;
-constexpr double kTailShare = 1.4;
-constexpr double kTeamShare = 0.35;
+constexpr double kOverlappedShare = 1;
+constexpr double kTailShare = 0.75;
+constexpr double kTeamShare = 0.36;
 
 // Global memory.
-constexpr double kReadBytesPerCycle = 160;
-constexpr double kBufferCycles = 1000;
-constexpr double kSharedSectorCycles = 0.12;
-constexpr double kRaggedRunCycles = 0.34;
-constexpr double kLineCycles = 1.9;
-constexpr double kSwizzledCycles = 0.3;
-constexpr double kPaddedCycles = 6.9;
-constexpr double kPanelBytesPerCycle = 190;
-constexpr double kWriteBytesPerCycle = 130;
-constexpr double kPartBytesPerCycle = 26;
-constexpr double kMemoryBytesPerCycle = 14.4;
+constexpr double kReadBytesPerCycle = 88;
+constexpr double kBufferCycles = 1500;
+constexpr double kSharedSectorCycles = 0.29;
+constexpr double kRaggedRunCycles = 0.51;
+constexpr double kLineCycles = 2.9;
+constexpr double kSwizzledCycles = 0.33;
+constexpr double kPaddedCycles = 6.2;
+constexpr double kPanelBytesPerCycle = 120;
+constexpr double kWriteBytesPerCycle = 230;
+constexpr double kPartBytesPerCycle = 17;
+constexpr double kMemoryBytesPerCycle = 17;
 
 // Kernels.
-constexpr double kLaunchCycles = 1400;
-constexpr double kRelayLaunchCycles = 1100;
-constexpr double kPackLaunchCycles = 1500;
-constexpr double kPackCycles = 0.3;
-constexpr double kMergeLaunchCycles = 2000;
-constexpr double kMergeBytesPerCycle = 18;
+constexpr double kLaunchCycles = 1300;
+constexpr double kRelayLaunchCycles = 1600;
+constexpr double kPackLaunchCycles = 910;
+constexpr double kPackCycles = 0.54;
+constexpr double kMergeLaunchCycles = 3000;
+constexpr double kMergeBytesPerCycle = 26;
 
 constexpr double kSectorBytes = 32;
 constexpr double kRunBytes = 20;  // What starting a run costs.
@@ -218,8 +219,10 @@ Estimate::Estimate(const Tiling& tiling)
   const auto run = static_cast<int64_t>(output_run(gemm, tiling.tiles));
   output_vector_ = static_cast<int>(std::gcd(run, std::gcd(gemm.output_alignment, kChunkBytes / bytes)));
   const bool splits_pairs = output_vector_ == 1 && store_run(tiling) >= 16;
+  const bool straddles = std::gcd(run, gemm.output_alignment) * bytes < kSectorBytes;
   segments_ =
-      tensors_ * results_ / store_run(tiling) * (1 + (gemm.form.fold ? 1 : 0) + (splits_pairs ? kOddSegments : 0));
+      tensors_ * results_ / store_run(tiling) *
+      (1 + (gemm.form.fold ? 1 : 0) + (splits_pairs ? kOddSegments : 0) + (straddles ? kStraddlingSegments : 0));
   const double sharing =
       (run * bytes < kSectorBytes ? kSharedSectorCycles : 0) +
       (output_vector_ * bytes < kChunkBytes ? kRaggedRunCycles / static_cast<double>(run * bytes) : 0);
