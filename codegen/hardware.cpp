@@ -55,6 +55,8 @@ R"(__asm__ volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%5], {bytes};
       :: "r"(at0), "r"(at1), "r"(at2), "r"(at3), "r"(at4), "r"((uint)(ulong)signal), "r"((uint)(ulong)to), "l"(map)
       : "memory");)", ""},
 
+{"prefetch_map", "void $self(ulong map", R"(__asm__ volatile("prefetch.tensormap [%0];" :: "l"(map));)", ""},
+
 {"await_signal", "void $self(__local ulong* signal, uint parity",
 R"(__asm__ volatile("{{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again; }}"
       :: "r"((uint)(ulong)signal), "r"(parity) : "memory");)", ""},
@@ -87,6 +89,8 @@ R"(uint bits;
   __asm__("cvt.{tf32_rounding}.tf32.f32 %0, %1;" : "=r"(bits) : "f"(number));
   return as_float(bits);)",
 R"(return number != number ? number : as_float((as_uint(number) + 0x1000) & 0xffffe000);)"},
+
+{"clear_{count}", "void $self($E* sums", "{every_sum} = 0;", "{every_sum} = 0;"},
 
 {"multiply{if_fresh}", "void $self({sum}* sums, $T left, {right} right",
 R"(const {left_words} a = as_{left_words}(left);
@@ -151,11 +155,11 @@ constexpr const char* kAddProducts = R"(for (uint i = 0; i < {sums}; ++i) {{
 using Fields = fmt::dynamic_format_arg_store<fmt::format_context>;
 
 /// `pattern` for each of `count` numbers from `first` on.
-std::string listed(std::string_view pattern, int count, int first = 0) {
+std::string listed(std::string_view pattern, int count, int first = 0, std::string_view separator = ", ") {
   std::vector<std::string> items;
   items.reserve(count);
   for (int i = 0; i < count; ++i) items.push_back(fmt::format(fmt::runtime(pattern), first + i));
-  return join(items);
+  return fmt::to_string(fmt::join(items, separator));
 }
 
 /// The registers in which PTX takes some elements.
@@ -240,6 +244,7 @@ Fields describe(const kir::Hardware& hardware, DType element, Prelude& prelude) 
     set("word_list", listed("%{}", settings.count));
     set("word_outputs", listed(R"("=r"(words.s{}))", settings.count));
   }
+  if (hardware.op == HardwareOp::clear) set("every_sum", listed("sums[{}]", settings.count, 0, " = "));
   if (hardware.op == HardwareOp::settle) set("settled", listed(R"("+f"(sums[{}]))", settings.count));
   if (settings.atom != nullptr) describe_product(fields, settings, prelude);
   return fields;

@@ -49,7 +49,7 @@ std::vector<Choice> choose_schedules(const Spec& spec, const ir::FusedProgram& f
   if (fused.groups.empty()) return {};
   const std::vector<Schedule>& own = spec.group_schedules;
   if (!own.empty() && own.size() != fused.groups.size()) {
-    refuse("the schedule is a list of {}, but the program has {} groups", own.size(), fused.groups.size());
+    refuse("the schedule is a list of {}, but the program has {}", own.size(), counted(fused.groups.size(), "group"));
   }
   const std::vector<Schedule> requests = requests_of(spec, fused, target);
   std::vector<Choice> choices;

@@ -89,8 +89,8 @@ Expr renamed(const Expr& expr) {
   }
   if (const auto* node = expr.as<Bind>()) return bind(fresh[0], node->value, substitute(node->body, renaming));
   const Reduce& node = *expr.as<Reduce>();
-  return reduce(node.reducer, fresh, substitute(node.condition, renaming), substitute(node.term, renaming),
-                node.position.substitute(renaming));
+  return reduce({node.reducer, fresh, substitute(node.condition, renaming), substitute(node.term, renaming),
+                 node.position.substitute(renaming), node.name});
 }
 
 Expr substitute_in_node(const Expr& expr, const Substitution& substitution, const Replacements& done) {
@@ -103,8 +103,8 @@ Expr substitute_in_node(const Expr& expr, const Substitution& substitution, cons
     return access(node->tensor, expr.type(), std::move(subscripts));
   }
   if (const auto* node = expr.as<Reduce>()) {
-    return reduce(node->reducer, node->variables, done.at(node->condition), done.at(node->term),
-                  node->position.substitute(substitution));
+    return reduce({node->reducer, node->variables, done.at(node->condition), done.at(node->term),
+                   node->position.substitute(substitution), node->name});
   }
   return with_children(expr, replaced_children(expr, done));
 }
@@ -173,7 +173,7 @@ Expr with_children(const Expr& expr, std::vector<Expr> replacements) {
   if (std::ranges::equal(children(expr), replacements, same_node)) return expr;
   if (const auto* node = expr.as<Bind>()) return bind(node->variable, replacements[0], replacements[1]);
   if (const auto* node = expr.as<Reduce>()) {
-    return reduce(node->reducer, node->variables, replacements[0], replacements[1], node->position);
+    return reduce({node->reducer, node->variables, replacements[0], replacements[1], node->position, node->name});
   }
   const Operator op = expr.as<Apply>()->op;
   if (op == Operator::cast) return cast(expr.type(), replacements[0]);
@@ -268,6 +268,10 @@ std::optional<Operator> combiner_of(Reducer reducer) {
   constexpr std::array kCombiners = {Operator::add, Operator::multiply, Operator::max, Operator::min};
   const auto number = static_cast<std::size_t>(reducer);
   return number < kCombiners.size() ? std::optional(kCombiners[number]) : std::nullopt;
+}
+
+std::string name_of(const Reduce& reduce) {
+  return reduce.name.empty() ? std::string(name_of(reduce.reducer)) : reduce.name;
 }
 
 std::string_view name_of(Reducer reducer) {

@@ -87,7 +87,10 @@ struct Reduce {
   Expr condition;
   Expr term;
   Index position;
+  std::string name;  ///< What the program calls it, if anything. Comparisons ignore it.
 };
+/// Its own name, or else its reducer's.
+std::string name_of(const Reduce& reduce);
 
 struct ExprNode {
   std::variant<Constant, IndexValue, Test, Access, Apply, Bind, Reduce> kind;
@@ -124,6 +127,7 @@ Expr bind(const Variable& variable, const Expr& value, const Expr& body);
 /// Variables of extent 1 are dropped. A reduction over one term or none becomes what it gives.
 Expr reduce(Reducer reducer, std::vector<Variable> variables, const Expr& condition, const Expr& term,
             const Index& position = 0);
+Expr reduce(Reduce node);
 
 /// The index that an `IndexValue` or an `i64` constant stands for.
 std::optional<Index> as_index(const Expr& expr);

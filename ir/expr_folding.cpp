@@ -245,15 +245,22 @@ Expr bind(const Variable& variable, const Expr& value, const Expr& body) {
 
 Expr reduce(Reducer reducer, std::vector<Variable> variables, const Expr& condition, const Expr& term,
             const Index& position) {
-  const bool is_empty = std::ranges::any_of(variables, [](const Variable& each) { return each.range().empty(); });
-  if (is_empty || is_number(condition, 0)) return over_no_terms(reducer, term.type());
-  std::erase_if(variables, [](const Variable& each) { return each.extent() == 1; });
-  if (variables.empty()) {
-    return selection({condition, over_one_term(reducer, term, position), over_no_terms(reducer, term.type())});
+  return reduce({reducer, std::move(variables), condition, term, position});
+}
+
+Expr reduce(Reduce node) {
+  const DType type = node.term.type();
+  const auto is_empty = [](const Variable& each) { return each.range().empty(); };
+  if (std::ranges::any_of(node.variables, is_empty) || is_number(node.condition, 0))
+    return over_no_terms(node.reducer, type);
+  std::erase_if(node.variables, [](const Variable& each) { return each.extent() == 1; });
+  if (node.variables.empty()) {
+    return selection(
+        {node.condition, over_one_term(node.reducer, node.term, node.position), over_no_terms(node.reducer, type)});
   }
-  const bool positional = gives_position(reducer);
-  return make_node(Reduce{reducer, std::move(variables), condition, term, positional ? position : 0},
-                   positional ? DType::i64 : term.type());
+  const bool positional = gives_position(node.reducer);
+  if (!positional) node.position = 0;
+  return make_node(std::move(node), positional ? DType::i64 : type);
 }
 
 }  // namespace kiln::ir

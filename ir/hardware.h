@@ -23,6 +23,7 @@ enum class HardwareOp : std::uint8_t {
   copy_bulk,
   /// [local, signal] (map, five coordinates): the same for the box of a map of `rank` dimensions that starts there.
   copy_box,
+  prefetch_map,  ///< (map): brings the map itself near the copy engine.
   await_signal,  ///< [signal] (parity): waits for the end of the phase whose number has this parity.
   /// Shows this thread's writes to local memory to `multiply_async` and `copy_bulk` after the next barrier.
   publish_local,
@@ -37,6 +38,7 @@ enum class HardwareOp : std::uint8_t {
   /// an atom's operand, or `transposed`. Thread `8 * m + i` of the warp has the address of line `i` of matrix `m`.
   load_matrices,
   round_tf32,  ///< (number): the nearest `f32` that tensor cores read without loss.
+  clear,       ///< [sums]: sets `count` of them to 0.
   multiply,    ///< [sums] (left, right): adds a product by `atom` to the sums, or, if `fresh`, replaces them.
 
   begin_multiplies,  ///< Comes between writing registers and the `multiply_async` that reads them.

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "ir/kernel.h"
+#include "support/names.h"
 #include "support/overloaded.h"
 
 namespace kiln::kir {
@@ -18,7 +19,8 @@ class Printer {
   explicit Printer(const Kernel& kernel) : kernel_(kernel) {}
 
   std::string print() {
-    line(fmt::format("kernel {}: {} groups of {} threads", kernel_.name, kernel_.grid.groups, kernel_.grid.threads));
+    line(fmt::format("kernel {}: {} of {}", kernel_.name, counted(kernel_.grid.groups, "group"),
+                     counted(kernel_.grid.threads, "thread")));
     for (const Buffer& buffer : kernel_.buffers) {
       line(fmt::format("  {} {} {}[{}]", kSpaceNames[static_cast<int>(buffer.space)], name_of(buffer.element),
                        buffer.name, buffer.space == Space::global ? "" : std::to_string(buffer.elements)));

@@ -6,6 +6,8 @@
 #include <array>
 #include <cstdio>
 
+#include "support/names.h"
+
 namespace kiln::c {
 namespace {
 
@@ -195,7 +197,8 @@ kiln_status kiln_kernel_infer_outputs(const kiln_kernel* kernel, const kiln_tens
                                       kiln_tensor_info* outputs, size_t output_count) {
   return guarded([&] {
     const std::vector<TensorInfo>& typical = non_null(kernel, "the kernel")->outputs();
-    if (output_count != typical.size()) refuse("the kernel has {} outputs, not {}", typical.size(), output_count);
+    if (output_count != typical.size())
+      refuse("the kernel has {}, not {}", counted(typical.size(), "output"), output_count);
     const std::vector<TensorInfo> inferred = kernel->infer_outputs(Call(inputs, input_count, nullptr, 0).inputs);
     for (std::size_t i = 0; i < output_count; ++i)
       non_null(outputs, "the list of outputs")[i] = info_of(typical[i].name, inferred[i].type);

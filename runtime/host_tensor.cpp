@@ -7,6 +7,7 @@
 #include "runtime/loaded_plan.h"
 #include "runtime/sized_plan.h"
 #include "support/error.h"
+#include "support/names.h"
 
 namespace kiln {
 namespace {
@@ -139,8 +140,8 @@ void copy_elements(const TensorView& to, const TensorView& from) {
 
 void run_from_host(const Kernel& kernel, Tensors inputs, Tensors outputs) {
   if (inputs.size() != kernel.inputs().size() || outputs.size() != kernel.outputs().size()) {
-    refuse("the kernel takes {} inputs and {} outputs, but was given {} and {}", kernel.inputs().size(),
-           kernel.outputs().size(), inputs.size(), outputs.size());
+    refuse("the kernel takes {} and {}, but was given {} and {}", counted(kernel.inputs().size(), "input"),
+           counted(kernel.outputs().size(), "output"), inputs.size(), outputs.size());
   }
   const runtime::SizedPlan sized(*kernel.loaded().plan, inputs, outputs);
   const Stream stream = kernel.device().stream();

@@ -4,6 +4,7 @@
 
 #include "runtime/views.h"
 #include "support/error.h"
+#include "support/names.h"
 
 namespace kiln::runtime {
 namespace {
@@ -35,7 +36,7 @@ SizedPlan::SizedPlan(const Plan& plan, Tensors inputs, Tensors outputs) : plan_(
     const TensorInfo& source = typical(size.tensor);
     if (view == nullptr) refuse("the size {} is taken from the output {}, which is not given", size.name, source.name);
     if (view->rank() != source.type.shape.size())
-      refuse("{} has {} dimensions, but the kernel was compiled for {}", source.name, view->rank(),
+      refuse("{} has {}, but the kernel was compiled for {}", source.name, counted(view->rank(), "dimension"),
              source.type.shape.size());
     const std::int64_t value = sizes_.at(i++) = view->shape()[size.dimension];
     if (value > size.limit)

@@ -7,6 +7,7 @@
 
 #include "plan/overlap.h"
 #include "support/error.h"
+#include "support/names.h"
 
 namespace kiln {
 namespace {
@@ -39,7 +40,7 @@ TensorView::TensorView(const MemoryView& origin, DType dtype, List<std::int64_t>
   constexpr __int128 kMaxBytes = std::int64_t{1} << 62;
   if (shape.size() > kMaxRank) refuse("a tensor has {} dimensions, and the limit is {}", shape.size(), kMaxRank);
   if (!strides.empty() && strides.size() != shape.size()) {
-    refuse("a tensor has {} dimensions but {} strides", shape.size(), strides.size());
+    refuse("a tensor has {} but {}", counted(shape.size(), "dimension"), counted(strides.size(), "stride"));
   }
   // The strides that no element depends on are made row-major, so that equal layouts compare equal.
   const bool row_major = strides.empty() || std::ranges::find(shape, 0) != shape.end();

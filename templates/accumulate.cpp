@@ -131,8 +131,7 @@ class TripMerger {
     for (std::size_t r = 0; r < reductions_.size(); ++r) {
       const auto first = std::exchange(next, next + std::ssize(Reducer::fields(reductions_[r])) * items_);
       states[r] = templates::unflatten({first, next}, items_);
-      for (const State& state : states[r])
-        emitter_.named(std::string(name_of(reductions_[r].reducer)) + "_so_far", state.fields[0]);
+      for (const State& state : states[r]) emitter_.named(name_of(reductions_[r]) + "_so_far", state.fields[0]);
     }
     return states;
   }

@@ -45,8 +45,12 @@ std::optional<Stage> make_stage(const std::vector<Expr>& nodes, const std::vecto
     const ir::Reduce& own = *node.as<ir::Reduce>();
     const std::optional<ir::Substitution> renaming = pair_by_extent(varying(own.variables), reduced);
     if (!renaming) return std::nullopt;
-    const ir::Reduce reduce{own.reducer, reduced, ir::substitute(own.condition, *renaming),
-                            ir::substitute(own.term, *renaming), own.position.substitute(*renaming)};
+    const ir::Reduce reduce{own.reducer,
+                            reduced,
+                            ir::substitute(own.condition, *renaming),
+                            ir::substitute(own.term, *renaming),
+                            own.position.substitute(*renaming),
+                            own.name};
     auto twin = std::ranges::find_if(stage.reductions, [&](const ir::Reduce& other) {
       return (other.reducer == reduce.reducer || (is_moment(other.reducer) && is_moment(reduce.reducer))) &&
              other.term == reduce.term && other.condition == reduce.condition && other.position == reduce.position;

@@ -194,8 +194,8 @@ class Kernel {
 
   /// `split` is the variable by which the stores tell the parts apart.
   kir::Kernel write(const Variable& split) && {
-    for (int i = 0; i < std::ssize(pairs_) * shape_.atom->sum_elements(); ++i)
-      emitter_.store(emitter_.address(sums_, i), emitter_.constant(DType::f32, 0.0));
+    const auto sums = static_cast<int>(emitter_.kernel().buffers[sums_].elements);
+    emitter_.emit(Hardware{HardwareOp::clear, {emitter_.address(sums_, 0)}, {}, {.count = sums}});
     const int64_t trips = ceil_div(tiles_.in_sum, parts_);
     if (stages_ > 1) fetch(0);
     emitter_.repeat("trip", trips, {}, [&](const Index& trip, const kir::Values&) {

@@ -66,8 +66,9 @@ class Merger {
         if (node.as<ir::Reduce>() == nullptr) return node;
         ir::Reduce reduce = *node.as<ir::Reduce>();
         const ir::Substitution own = merge_among(reduce.variables);
-        return ir::reduce(reduce.reducer, reduce.variables, ir::substitute(reduce.condition, own),
-                          ir::substitute(reduce.term, own), reduce.position);
+        reduce.condition = ir::substitute(reduce.condition, own);
+        reduce.term = ir::substitute(reduce.term, own);
+        return ir::reduce(std::move(reduce));
       });
     }
   }

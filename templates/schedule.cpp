@@ -8,6 +8,7 @@
 #include <limits>
 
 #include "support/error.h"
+#include "support/names.h"
 #include "templates/bricks.h"
 #include "templates/templates.h"
 #include "templates/tolerance.h"
@@ -103,8 +104,8 @@ Steps lower(const Problem& problem, const Schedule& schedule, const std::string&
   int number = 0;
   for (kir::Kernel& kernel : steps) {
     kernel.name = steps.size() == 1 ? name : fmt::format("{}_pass{}", name, ++number);
-    kernel.comment = fmt::format("{}: {}\n{} work-groups of {} threads{}\n{}", schedule.template_name,
-                                 to_string(schedule.knobs), kernel.grid.groups, kernel.grid.threads,
+    kernel.comment = fmt::format("{}: {}\n{} of {}{}\n{}", schedule.template_name, to_string(schedule.knobs),
+                                 counted(kernel.grid.groups, "work-group"), counted(kernel.grid.threads, "thread"),
                                  kernel.bricks == 1 ? "" : " for each brick", kernel.comment);
     kernel.rough_math = rough_math;
     kir::verify(kernel);

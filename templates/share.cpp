@@ -78,13 +78,13 @@ States Share::collect(const Partials& partials) { return partials.merge(merged_r
 void Share::finish(const Stage& stage, const States& states) {
   for (const auto& [node, reduction] : stage.results) {
     const Reducer reducer(emitter_, stage.reductions[reduction]);
-    const ir::Reducer wanted = node.as<ir::Reduce>()->reducer;
+    const ir::Reduce& wanted = *node.as<ir::Reduce>();
     Tile tile;
     for (const State& state : states[reduction]) {
-      kir::Value result = reducer.finish(state, wanted);
+      kir::Value result = reducer.finish(state, wanted.reducer);
       if (arrangement_.deals_lanes())
         result = gather_lanes(emitter_, result, arrangement_.team(), rows_.points().lanes());
-      tile.push_back(emitter_.named(std::string(name_of(wanted)), result));
+      tile.push_back(emitter_.named(name_of(wanted), result));
     }
     rows_.define(node, std::move(tile));
   }

@@ -8,6 +8,7 @@
 #include "kiln/measure.hpp"
 #include "kiln/op.hpp"
 #include "kiln/tune.hpp"
+#include "support/names.h"
 
 using namespace kiln;
 using namespace kiln::c;
@@ -104,7 +105,7 @@ kiln_status kiln_op_infer_outputs(const kiln_op* op, const kiln_tensor* inputs, 
   return guarded([&] {
     const Signature& def = non_null(op, "the op")->signature();
     if (output_count != def.outputs.size())
-      refuse("{} has {} outputs, not {}", def.name, def.outputs.size(), output_count);
+      refuse("{} has {}, not {}", def.name, counted(def.outputs.size(), "output"), output_count);
     const std::vector<TensorInfo> inferred = op->infer_outputs(Call(inputs, input_count, nullptr, 0).inputs);
     for (std::size_t i = 0; i < output_count; ++i) {
       non_null(outputs, "the list of outputs")[i] = info_of(def.outputs[i], inferred[i].type);

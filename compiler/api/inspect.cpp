@@ -15,6 +15,7 @@
 #include "plan/serialize.h"
 #include "runtime/views.h"
 #include "support/error.h"
+#include "support/names.h"
 
 namespace kiln {
 namespace {
@@ -60,7 +61,7 @@ std::string text_of(Stage stage, const Compilation& compilation) {
 std::vector<const void*> attach(ir::Program& program, Tensors inputs) {
   const std::size_t expected = compiler::interface_of(program).inputs.size();
   const auto given = static_cast<std::size_t>(std::ranges::count_if(inputs, &TensorView::present));
-  if (given != expected) refuse("{} takes {} inputs here, but was given {}", program.name, expected, given);
+  if (given != expected) refuse("{} takes {} here, but was given {}", program.name, counted(expected, "input"), given);
   std::vector<const void*> addresses;
   for (const TensorView& view : inputs) {
     if (!view.present()) continue;

@@ -9,6 +9,7 @@
 #include "runtime/views.h"
 #include "support/arithmetic.h"
 #include "support/error.h"
+#include "support/names.h"
 #include "support/shared_cache.h"
 
 namespace kiln {
@@ -65,7 +66,8 @@ class CallKey {
 
 void check_inputs(const Signature& signature, Tensors inputs) {
   if (inputs.size() > signature.inputs.size()) {
-    refuse("{} takes at most {} inputs, but was given {}", signature.text, signature.inputs.size(), inputs.size());
+    refuse("{} takes at most {}, but was given {}", signature.text, counted(signature.inputs.size(), "input"),
+           inputs.size());
   }
 }
 

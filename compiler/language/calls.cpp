@@ -3,6 +3,7 @@
 #include "compiler/language/evaluator.h"
 #include "compiler/language/limits.h"
 #include "ir/derivative.h"
+#include "support/names.h"
 #include "support/overloaded.h"
 
 namespace kiln::language {
@@ -139,7 +140,8 @@ Scope& Evaluator::pass_arguments(const Closure<syntax::Function>& closure, const
   const syntax::Function& function = *closure.syntax;
   const std::string_view title = function.name ? function.name->text() : "the function";
   if (arguments.size() > function.parameters.size()) {
-    fail(span, "{} is given {} arguments, but takes only {}", title, arguments.size(), function.parameters.size());
+    fail(span, "{} is given {}, but takes only {}", title, counted(arguments.size(), "argument"),
+         function.parameters.size());
   }
   Scope& scope = new_scope({.parent = closure.scope, .referrer = closure.referrer});
   for (const syntax::Parameter& parameter : function.parameters) scope.declare(parameter.name, {});

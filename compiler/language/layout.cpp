@@ -9,6 +9,7 @@
 #include "compiler/language/limits.h"
 #include "plan/overlap.h"
 #include "support/error.h"
+#include "support/names.h"
 
 namespace kiln::language {
 namespace {
@@ -31,7 +32,7 @@ TensorType lay_out(std::string_view name, DType dtype, const std::vector<int64_t
   type.offset = request.offset;
   type.strides = request.strides.value_or(type.strides);
   if (type.strides.size() != shape.size()) {
-    refuse("{} has {} dimensions, but {} strides", name, shape.size(), type.strides.size());
+    refuse("{} has {}, but {}", name, counted(shape.size(), "dimension"), counted(type.strides.size(), "stride"));
   }
   long double span = type.offset + 1.0L;
   for (std::size_t d = 0; d < shape.size(); ++d) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "compiler/language/indices.h"
+#include "support/names.h"
 
 namespace kiln::language {
 
@@ -44,8 +45,8 @@ void DeclaredShape::spread(std::vector<Part>& parts, std::size_t rank, const std
     taken += part.width.value_or(0);
   }
   if (free ? taken > rank : taken != rank) {
-    fail(declaration_.span, "{} must have {}{} dimensions, but {}", declaration_.name.text(), free ? "at least " : "",
-         taken, actual);
+    fail(declaration_.span, "{} must have {}{}, but {}", declaration_.name.text(), free ? "at least " : "",
+         counted(taken, "dimension"), actual);
   }
   if (free) free->width = rank - taken;
 }

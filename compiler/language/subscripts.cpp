@@ -6,6 +6,7 @@
 #include "compiler/language/evaluator.h"
 #include "compiler/language/limits.h"
 #include "compiler/language/ranges.h"
+#include "support/names.h"
 
 namespace kiln::language {
 namespace {
@@ -134,8 +135,8 @@ Evaluator::Arguments Evaluator::expand_subscripts(const syntax::Subscript& subsc
     result.insert(result.begin() + *filler, rank - result.size(), repeated);
   }
   if (result.size() != rank) {
-    fail(span, "{} has the shape {}, so it takes {} subscripts, not {}", quote(subscript.subject->span),
-         spell(*tensor.shape), rank, result.size());
+    fail(span, "{} has the shape {}, so it takes {}, not {}", quote(subscript.subject->span), spell(*tensor.shape),
+         counted(rank, "subscript"), result.size());
   }
   return result;
 }

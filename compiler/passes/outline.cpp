@@ -56,6 +56,11 @@ class Outliner {
   }
 
   TensorId append(Tensor tensor) {
+    if (tensor.definition && tensor.definition->value.as<Reduce>() != nullptr) {
+      Reduce node = *tensor.definition->value.as<Reduce>();
+      node.name = tensor.name;
+      tensor.definition->value = reduce(std::move(node));
+    }
     result_.tensors.push_back(std::move(tensor));
     return static_cast<TensorId>(result_.tensors.size()) - 1;
   }

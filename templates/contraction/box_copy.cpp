@@ -24,6 +24,8 @@ BoxCopy::BoxCopy(Emitter& emitter, const Operand& operand, std::vector<Side> sid
   for (const BoxMap::Dimension& dimension : map.dimensions) settings_.count *= dimension.box;
   map_ = emitter.emit(kir::Call{kir::Builtin::map, {emitter.index(std::ssize(emitter.kernel().maps))}}, {{DType::u64}});
   emitter.kernel().maps.push_back(std::move(map));
+  emitter.when(emitter.test(ir::Condition::zero(emitter.thread_id())),
+               [&] { emitter.emit(kir::Hardware{kir::HardwareOp::prefetch_map, {}, {map_}}); });
 }
 
 void BoxCopy::start(const std::vector<ir::Index>& corner, const kir::Address& destination,

@@ -1,6 +1,8 @@
 // The contraction template. `gemm.h` sees a group as a matrix product, `forms.h` says in which ways, `search.h`
 // chooses how to tile it, and `pipeline.h` writes the kernel.
 
+#include <fmt/core.h>
+
 #include <iterator>
 
 #include "templates/contraction/forms.h"
@@ -18,6 +20,19 @@ namespace contraction {
 namespace {
 
 bool matches(const Problem& problem) { return !useful_forms(problem).empty(); }
+
+/// As many work-groups as are resident at once, each of which takes job after job.
+kir::Kernel product_kernel(const Problem& problem, const Memory& memory, const TileSpace& space,
+                           std::optional<WorkspaceArgument> packed) {
+  const Tiling& tiling = space.tiling();
+  Emitter emitter(problem, memory, {.groups = tiling.groups(), .threads = tiling.all_threads()});
+  emitter.kernel().resident_groups = tiling.resident;
+  emitter.kernel().comment = fmt::format("{} jobs, each {} x {} x {} sums in {} steps of {} slices, {} deep.\n{}",
+                                         tiling.jobs(), tiling.batches, tiling.rows, tiling.columns, tiling.steps,
+                                         tiling.slices, tiling.slice_depth, legend(tiling.gemm));
+  (tiling.relays ? run_as_relay : run_in_lockstep)(emitter, space, packed);
+  return std::move(emitter).finish();
+}
 
 /// The steps that make the stores of `problem` from the sums of each split.
 Steps multiply(const Problem& problem, const Tiling& tiling, const ir::Variable& split, Memory& memory) {

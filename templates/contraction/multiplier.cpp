@@ -69,8 +69,7 @@ Multiplier::Multiplier(kir::Builder& builder, const TileSpace& space, const Patc
 }
 
 void Multiplier::clear() {
-  const Value zero = builder_.constant(atom_.accumulator(), 0.0);
-  for (int64_t i = 0; i < builder_.kernel().buffers[sums_].elements; ++i) builder_.store({sums_, {}, i}, zero);
+  for_blocks(HardwareOp::clear, sums_);
   if (tiling_.products == 1) settle(sums_);
 }
 
@@ -238,11 +237,13 @@ void Multiplier::multiply(const kir::Address& sums, Value left, const Product& p
   }
 }
 
+void Multiplier::for_blocks(HardwareOp op, kir::BufferId sums) {
+  for (int64_t first = 0; first < builder_.kernel().buffers[sums].elements; first += block_size_)
+    builder_.emit(Hardware{op, {{sums, {}, first}}, {}, {.count = static_cast<int>(block_size_)}});
+}
+
 void Multiplier::settle(kir::BufferId sums) {
-  if (!atom_.asynchronous()) return;
-  for (int64_t first = 0; first < builder_.kernel().buffers[sums].elements; first += block_size_) {
-    builder_.emit(Hardware{HardwareOp::settle, {{sums, {}, first}}, {}, {.count = static_cast<int>(block_size_)}});
-  }
+  if (atom_.asynchronous()) for_blocks(HardwareOp::settle, sums);
 }
 
 void Multiplier::add_partial_sums(const Round& round) {

@@ -60,6 +60,7 @@ class Multiplier {
   void issue(const Round& round, const Lefts& lefts);
   void await_rounds(int later);
   void multiply(const kir::Address& sums, kir::Value left, const Product& product, int part, bool fresh);
+  void for_blocks(kir::HardwareOp op, kir::BufferId sums);
   void settle(kir::BufferId sums);
   void add_partial_sums(const Round& round);
   kir::Address sums_of(const Product& product) const;

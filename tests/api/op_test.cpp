@@ -44,7 +44,7 @@ TEST_CASE_FIXTURE(FreshCache, "an op refuses a faulty call, and writes nothing")
   const auto at = [&](int start) { return TensorView(&data[start], DType::f32, {4}); };
   CHECK_REFUSED(split(stream, {at(0)}, {at(4), at(7)}), "the outputs a and b overlap");
   CHECK_REFUSED(split(stream, {at(0)}, {at(4)}), "each of its 2 outputs");
-  CHECK_REFUSED(split(stream, {at(0), at(0)}, {at(4), at(8)}), "at most 1 inputs");
+  CHECK_REFUSED(split(stream, {at(0), at(0)}, {at(4), at(8)}), "at most 1 input,");
   CHECK_REFUSED(split(stream, {}, {at(4), at(8)}), "x");
   CHECK_REFUSED(split(stream, {{nullptr, DType::f32, {4}}}, {at(4), at(8)}), "x is null");
   CHECK_REFUSED(split(stream, {at(0)}, {at(4), {&data[8], DType::f32, {3}}}), "b has the shape [3]");

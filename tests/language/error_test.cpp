@@ -52,7 +52,7 @@ TEST_CASE("a faulty program is refused with its cause") {
       {"y[i] = 1  y[i] = 2", "y is defined twice"},
       {"z[i] = x[i]", "no statement defines the output y"},
       {"y = x", "must call a def"},
-      {"y[i, j] = 0", "y must have 1 dimensions"},
+      {"y[i, j] = 0", "y must have 1 dimension,"},
       {"y[i < 3] = 0", "dimension 0 of y must have size 8"},
       {"y[i] = sum(j: j)", "nothing fixes the extent of j"},
       {"y[i] = sum(j...: 1)", "nothing fixes the length of the pack j"},
@@ -153,7 +153,7 @@ TEST_CASE("layouts are checked") {
   CHECK(with({.same_as = "x"}) == "it was accepted");
   check_contains(with({.strides = Strides{2, 1}}), "has two elements at one address");
   check_contains(with({.strides = Strides{0, 1}}), "has two elements at one address");
-  check_contains(with({.strides = Strides{1}}), "2 dimensions, but 1 strides");
+  check_contains(with({.strides = Strides{1}}), "2 dimensions, but 1 stride");
   check_contains(with({.strides = Strides{int64_t{1} << 61, 1}}), "limit of 2^62 bytes");
   check_contains(with({.order = std::vector{1, 1}}), "must list each of [0, 1] once");
   check_contains(with({.order = std::vector{1, 0}, .same_as = "x"}), "cannot overwrite x");
