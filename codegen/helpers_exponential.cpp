@@ -242,21 +242,17 @@ $T $self($T factor, $T a) {
   const $T square = fma(a, a, $vector(0.0));
   return factor * $exp_of_sum(-square, fma(-a, a, square));
 })"},
-// erfc(a) * exp(a^2), for an a that is not negative.
-{"erfc_factor", kReal, R"(
-$T $self($T a) {
-  const $T t = $quotient($vector(1.0), a + $erfc_shift);
-  return t * $erfc_polynomial(t);
-})"},
 {"erfc", kReal, R"(
 $T $self($T x) {
   const $T a = $min(fabs(x), $vector($erfc_limit));
-  const $T tail = $times_gaussian($erfc_factor(a), a), reflected = 2.0 - tail;
+  const $T t = $quotient($vector(1.0), a + $erfc_shift);
+  const $T tail = $times_gaussian(t * $erfc_polynomial(t), a), reflected = 2.0 - tail;
   return x < 0.0 ? reflected : tail;
 })"},
 {"rough_erfc", kF32, R"(
 $T $self($T x) {
-  const $T tail = $erfc_factor(fabs(x)) * $rough_exp(-(x * x)), reflected = 2.0 - tail;
+  const $T root = $normal_exp2($rough_erfc_polynomial(fabs(x)));
+  const $T tail = root * root, reflected = 2.0 - tail;
   return x < 0.0 ? reflected : tail;
 })"},
 // For results that are no denormals.

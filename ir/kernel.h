@@ -181,7 +181,7 @@ struct Kernel {
   ir::Index bricks = 1;            ///< The launch has this many times the grid's work-groups.
   std::vector<std::string> sizes;  ///< The run-time sizes that it takes, after its buffers.
   int resident_groups = 0;         ///< If not 0, it must use so few registers that this many fit on one processor.
-  bool rough_math = false;         ///< Whether `exp` and `erfc` may be off by one part in 2^15.
+  bool rough_math = false;         ///< Whether `exp` may be off by one part in 2^15, and `erfc` by four.
   bool hastens_next = false;       ///< Whether the next kernel may start, and wait, as soon as this one has.
   std::vector<Buffer> buffers;
   std::vector<BoxMap> maps;

@@ -92,7 +92,9 @@ def approximations(dtype: str) -> list[Approximation]:
     log1p = Approximation(
         "log1p", lambda f: (mp.log1p(f) - f) / f**2, lambda f: abs(f**2 / mp.log1p(f)), (-0.293, 0.4143), 0.6
     )
-    return [*both, log1p] if single else both
+    # Roughly, erfc(x) = exp2(P(x))^2. P goes on falling past the limit.
+    rough_erfc = Approximation("rough_erfc", lambda x: mp.log(mp.erfc(x), 4), lambda _: 2 * mp.ln2, (0, erfc_limit), 1024)
+    return [*both, log1p, rough_erfc] if single else both
 
 
 def alternating_extrema(errors: list[mpf], count: int) -> list[int]:

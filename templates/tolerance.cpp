@@ -10,12 +10,12 @@ namespace {
 using ir::Expr;
 using ir::Operator;
 
-/// An ulp of `f16` is at least 2^-11 of the value, which is 16 times the error of a rough function.
+/// An ulp of `f16` is at least 2^-11 of the value, which is 16 times the error of a rough `exp`.
 constexpr double kMostError = 8;
 constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 
 struct Bound {
-  double error = 0;  ///< Relative, in units of one rough function's.
+  double error = 0;  ///< Relative, in units of a rough `exp`'s.
   bool never_negative = false;
 };
 
@@ -30,8 +30,9 @@ Bound bound_of(const ir::Apply& apply, DType type, const std::vector<Bound>& ope
   const double larger = std::max(first.error, last.error);
   switch (apply.op) {
     case Operator::exp:
-    case Operator::erfc:
       return {1 + unbounded_if_inexact(operands), true};
+    case Operator::erfc:
+      return {4 + unbounded_if_inexact(operands), true};
     case Operator::multiply:
     case Operator::divide:
       return {first.error + last.error, both};
