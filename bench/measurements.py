@@ -1,5 +1,6 @@
 """What is measured of one case. Each function runs in a worker, and gives some fields of the case's row."""
 
+import fcntl
 import json
 import os
 import time
@@ -7,7 +8,9 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cache, lru_cache
 from itertools import chain, zip_longest
+from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -89,11 +92,22 @@ def of_peers(case: Case, device: str) -> Row:
     return row | {"inductor": microseconds(compiled, sets), "peer_error": subject.error(result)}
 
 
-def warm_inductor(case: Case, device: str) -> Row:
+def warm_inductor(case: Case, device: str, turns: Path) -> Row:
+    """Compiles and tunes beside other processes, which lock the file `turns` to time their kernels one at a time."""
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # every core has a process already
+    from torch._inductor.runtime.benchmarking import benchmarker  # which reads that variable
+
+    benchmark = benchmarker.benchmark
+
+    def in_turn(*arguments: Any, **keywords: Any) -> Any:
+        with turns.open("w") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            return benchmark(*arguments, **keywords)
+
     torch.backends.cudnn.allow_tf32 = case.get("tf32", False)
     problem = problem_of(case, device)
-    inductor(problem, device)(*problem.peer_inputs(list(problem.make_inputs().values())))
+    with patch.object(benchmarker, "benchmark", in_turn):
+        inductor(problem, device)(*problem.peer_inputs(list(problem.make_inputs().values())))
     return {}
 
 

@@ -32,7 +32,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--device", choices=["cuda", "cpu"], help="on a CPU the cases are cut to an eighth")
     add("--opencl", nargs="?", const="opencl", metavar="DEVICE", help="run kiln through OpenCL")
     add("--peers", default="now", metavar="now|none|FILE", help="time the peers, omit them, or read earlier results")
-    add("--warm", action="store_true", help="first fill torch.compile's caches, on all cores")
+    add("--warm", action="store_true", help="first let torch.compile compile and tune, on all cores")
     add("--candidates", type=int, default=0, metavar="N", help="also check and time each case's first N schedules")
     add("--schedule", type=json.loads, metavar="JSON", help="knobs to fix, such as '{\"vector_width\": 4}'")
     add("--lock", type=Path, metavar="FILE", help="also time the tuned schedules in this file")
@@ -89,12 +89,8 @@ class Session:
             print(f"{name:22} {tuning.summary}", flush=True)
 
     def warm_inductor(self, scratch: Path) -> None:
-        in_parallel(
-            measurements.warm_inductor, [(case, self.options.device) for case in self.cases], self.options.timeout
-        )
-        # These choices were timed on a shared device. The peer makes them again, alone, from compiled kernels.
-        for choice in scratch.rglob("*.best_config"):
-            choice.unlink()
+        calls = [(case, self.options.device, scratch / "turns") for case in self.cases]
+        in_parallel(measurements.warm_inductor, calls, self.options.timeout)
 
     def compile_candidates(self) -> None:
         device, count = self.options.kiln_device, self.options.candidates
