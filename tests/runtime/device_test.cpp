@@ -72,7 +72,7 @@ TEST_CASE("a view comes from a DLTensor") {
 TEST_CASE("an impossible view is refused") {
   const float data = 0;
   CHECK_REFUSED(TensorView(&data, DType::f32, {2, -1}), "negative");
-  CHECK_REFUSED(TensorView(&data, DType::f32, {2, 2}, {1}), "strides");
+  CHECK_REFUSED(TensorView(&data, DType::f32, {2, 2}, {1}), "2 dimensions but 1 stride");
   CHECK_REFUSED(TensorView(&data, DType::f32, std::vector<std::int64_t>(17, 1)), "limit is 16");
   CHECK_REFUSED(TensorView(&data, DType::f32, {std::int64_t{1} << 40, std::int64_t{1} << 40}), "2^62");
   CHECK_REFUSED(TensorView(&data, DType::f32, {2}, {INT64_MIN}), "2^62");
