@@ -66,6 +66,8 @@ R"(__asm__ volatile("{{ .reg .pred p; again: mbarrier.try_wait.parity.shared::ct
 {"give_registers_{count}", "void $self(void", R"(__asm__ volatile("setmaxnreg.dec.sync.aligned.u32 {count};");)", ""},
 {"take_registers_{count}", "void $self(void", R"(__asm__ volatile("setmaxnreg.inc.sync.aligned.u32 {count};");)", ""},
 {"uniform", "uint $self(uint number", "return __nvvm_shfl_sync_idx_i32(~0u, number, 0, 31);", "return number;"},
+{"conceal", "uint $self(uint number", R"(__asm__("" : "+r"(number));
+  return number;)", "return number;"},
 
 {"load_matrices_{count}{if_transposed}", "{matrices} $self(__local const {element}* line",
 R"(uint{count} words;

@@ -22,6 +22,7 @@ constexpr HardwareInfo kOperations[] = {
     {"give_registers",      90,   0,        0,       false},
     {"take_registers",      90,   0,        0,       false},
     {"uniform",             70,   0,        1,       false},
+    {"conceal",             70,   0,        1,       false},
     {"load_matrices",       75,   1,        0,       true},
     {"round_tf32",          80,   0,        1,       false},
     {"clear",               80,   1,        0,       false},

@@ -33,6 +33,7 @@ enum class HardwareOp : std::uint8_t {
   give_registers,
   take_registers,
   uniform,  ///< (number): the same `u32`, with the promise that all of a warp's threads have it.
+  conceal,  ///< (number): the same, but compilers cannot see how it follows from the counters of loops.
 
   /// [local]: loads `count` matrices of 8 lines of 16 bytes, one into each register of the result, as the blocks of
   /// an atom's operand, or `transposed`. Thread `8 * m + i` of the warp has the address of line `i` of matrix `m`.

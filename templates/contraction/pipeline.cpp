@@ -5,6 +5,19 @@ namespace kiln::templates::contraction {
 using ir::Index;
 using kir::Values;
 
+namespace {
+
+/// Like `define`. LLVM would find the remainders of a plain index from several counters of 64 bits.
+Index concealed(Emitter& emitter, const std::string& name, const Index& index) {
+  const kir::Value value = emitter.index(index);
+  if (index.as_constant() || emitter.type(value).element != DType::u32) return define(emitter, name, index);
+  const ir::Variable variable(name, index.range());
+  emitter.bind(variable, emitter.emit(kir::Hardware{kir::HardwareOp::conceal, {}, {value}}, {{DType::u32}}));
+  return variable;
+}
+
+}  // namespace
+
 Pipeline::Pipeline(Emitter& emitter, const TileSpace& space, std::optional<WorkspaceArgument> packed,
                    const Crew& loaders)
     : emitter_(emitter),
@@ -39,7 +52,7 @@ void Pipeline::for_turns(const Index& first, int stride,
 
 void Pipeline::for_steps(const Index& turn, const std::function<void(const Index& step, const Index& sequence)>& body) {
   emitter_.repeat("step", tiling_.steps, {}, [&](const Index& step, const Values&) {
-    body(step, define(emitter_, "sequence", turn * tiling_.steps + step));
+    body(step, concealed(emitter_, "sequence", turn * tiling_.steps + step));
     return Values{};
   });
 }

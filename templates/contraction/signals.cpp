@@ -7,9 +7,9 @@ using kir::HardwareOp;
 
 Signals::Signals(kir::Builder& builder, const std::string& name, int slots, int arrivals)
     : builder_(builder), slots_(slots), buffer_(builder.add_buffer({name, DType::u64, kir::Space::local, slots})) {
-  builder.when(builder.test(ir::Condition::less(builder.thread_id(), slots)), [&] {
-    builder.emit(
-        Hardware{HardwareOp::init_signal, {builder.address(buffer_, builder.thread_id())}, {}, {.count = arrivals}});
+  builder.when(builder.test(ir::Condition::zero(builder.thread_id())), [&] {
+    for (int slot = 0; slot < slots; ++slot)
+      builder.emit(Hardware{HardwareOp::init_signal, {builder.address(buffer_, slot)}, {}, {.count = arrivals}});
     builder.emit(Hardware{HardwareOp::publish_local});
   });
 }

@@ -290,9 +290,10 @@ Fetch Tiling::fetch() const {
   return Fetch::elements;
 }
 
-// Two 16-bit elements share a bank, so that it costs nothing where elements are fetched one by one.
+// Two 16-bit elements share a bank, so that one load can fetch both. Without a tray, the results of two rows must also
+// fit in one store.
 bool Tiling::pairs_rows() const {
-  return size_of(gemm.type) == 2 && gemm.axes[order(Role::row).front()].output_stride <= 4 &&
+  return size_of(gemm.type) == 2 && gemm.axes[order(Role::row).front()].output_stride <= (has_tray() ? 8 : 4) &&
          fetch() == Fetch::elements;
 }
 
