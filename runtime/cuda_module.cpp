@@ -12,6 +12,8 @@ namespace {
 
 /// The first version of the driver whose graphs can hold a launch that overlaps the one before it.
 constexpr int kOverlapsInGraphs = 12030;
+/// The oldest that is known to take one that is also cooperative.
+constexpr int kOverlapsCooperatively = 13000;
 
 /// Whether to have the driver assemble a plan's kernels on a thread each. Those threads print their remarks, whatever
 /// logs are given, and the assembler often has some about asynchronous multiplies.
@@ -102,8 +104,8 @@ Module::Function Module::prepare(const Launch& launch, int processors) const {
     groups = std::min<std::int64_t>(groups, resident - resident % grid.team);
     function.attributes.push_back({.id = kLaunchCooperative, .value = {1}});
   }
-  if (grid.team == 0 && plan_.target.overlaps_launches() &&
-      get("give its version", api().DriverGetVersion) >= kOverlapsInGraphs) {
+  if (plan_.target.overlaps_launches() && get("give its version", api().DriverGetVersion) >=
+                                              (grid.team == 0 ? kOverlapsInGraphs : kOverlapsCooperatively)) {
     function.attributes.push_back({.id = kLaunchOverlapping, .value = {1}});
   }
   if (grid.cluster > 1) function.attributes.push_back({.id = kLaunchClusterSize, .value = {grid.cluster, 1, 1}});
