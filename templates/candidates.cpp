@@ -8,6 +8,11 @@
 
 namespace kiln::templates {
 
+bool allows(const Knobs& fixed, std::string_view knob, std::int64_t value) {
+  const auto found = fixed.find(knob);
+  return found == fixed.end() || found->second == value;
+}
+
 std::vector<int> Candidates::values(std::string_view knob, std::vector<int> proposals) const {
   constexpr std::int64_t kLargest = 1 << 20;
   if (const auto found = fixed_.find(knob); found != fixed_.end()) {

@@ -16,6 +16,9 @@ inline constexpr std::int64_t kGroupsOnCpu = 64;
 inline constexpr int kRegisterFile = 65536;
 inline constexpr int kReservedLocalBytes = 1024;
 
+/// Whether a knob is free, or fixed at this value.
+bool allows(const Knobs& fixed, std::string_view knob, std::int64_t value);
+
 /// Gathers a template's settings and sorts them by their estimated cost.
 class Candidates {
  public:

@@ -27,11 +27,6 @@ bool is_worthwhile(const Gemm& gemm) {
   return lanes && gemm.axes[*lanes].extent() >= 6 && gemm.extent(Role::row) >= 4 && gemm.extent(Role::depth) >= 4;
 }
 
-bool allows(const Knobs& fixed, std::string_view name, int64_t value) {
-  const auto found = fixed.find(name);
-  return found == fixed.end() || found->second == value;
-}
-
 /// Windows belong on the left, where taps share the patch. Then the vectors should be full, and lie along the output.
 std::optional<Pairing> best_pairing(const Problem& original, const Knobs& fixed) {
   const ir::Group group = in_exact_reals(original.group, original.target.has_f64);

@@ -77,10 +77,7 @@ class Search {
     Settings settings;
   };
 
-  bool allows(std::string_view name, int64_t value) const {
-    const auto knob = fixed_.find(name);
-    return knob == fixed_.end() || knob->second == value;
-  }
+  bool allows(std::string_view knob, int64_t value) const { return templates::allows(fixed_, knob, value); }
 
   static void place(Tiles& tiles, const std::vector<AxisId>& axes, const Box& box) {
     for (std::size_t i = 0; i < axes.size(); ++i) tiles[axes[i]] = box[i];
