@@ -26,7 +26,12 @@ TeamModel::TeamModel(const Target& target, const Anchor& anchor, const Cells& ce
       cells_(cells),
       work_((4 + 6 * cells.accesses()) * cells.padding()),
       // A compiler keeps the inputs instead, if they are fewer.
-      held_(std::max(std::min(anchor.shared_values(), static_cast<int>(row_inputs(anchor).size())), 1)) {}
+      held_(std::max(std::min(anchor.shared_values(), static_cast<int>(row_inputs(anchor).size())), 1)) {
+  for (const Touch& touch : anchor.survey.touches()) {
+    const double share = touch.is_store ? 1 : cells.distinct_share(touch);
+    if (share < 1) shared_bytes_ += share * size_of(touch.type->dtype);
+  }
+}
 
 bool TeamModel::spills(const Arrangement& arrangement) const { return registers(arrangement) > kMostRegisters; }
 
@@ -127,7 +132,8 @@ double TeamModel::passes_cost(const Arrangement& arrangement) const {
   const double in_flight =
       static_cast<double>(std::min(groups_at_once(arrangement), int64_t{resident} * target_.processors));
   const double overflow = in_flight * static_cast<double>(part_bytes(arrangement)) / (kCacheBytes * target_.processors);
-  return once + stages * std::clamp(0.35 * overflow, 0.3, 0.5);
+  // Merging bands takes so many instructions that it hides the reading of what stays in the cache.
+  return once + stages * (has_bands() && resident > 2 && overflow <= 1 ? 0.05 : std::clamp(0.35 * overflow, 0.3, 0.5));
 }
 
 double TeamModel::idle_share(const Tiling& row) const {
@@ -157,6 +163,24 @@ double TeamModel::exchange_latency(const Arrangement& arrangement) const {
   return microseconds * static_cast<double>(anchor_.stages.size()) * kBytesInMicrosecond / bytes;
 }
 
+double TeamModel::thread_weight(const Arrangement& arrangement) const {
+  if (!anchor_.spreads()) return 1;
+  if (anchor_.sums_columns() && anchor_.stages.size() == 1) return 2;
+  return arrangement.points_in_trip() * element_bytes() / 128.0;
+}
+
+bool TeamModel::has_bands() const { return anchor_.spreads() && !anchor_.totals.empty() && !anchor_.sums_columns(); }
+
+double TeamModel::merge_cost() const {
+  if (has_bands()) return 1.6 / element_bytes();
+  return anchor_.spreads() && cells_.kept_points() > 1 ? 0.25 : 0.1;
+}
+
+double TeamModel::crowding(const Arrangement& arrangement) const {
+  const double needed = kWorkingRegisters + cells_.kept_points() + shared_bytes_ * arrangement.points_in_trip() / 4;
+  return needed * std::max(arrangement.threads(), 256) > kRegisterFile ? 4 : needed > 128 ? 1.1 : 1;
+}
+
 double TeamModel::cost(const Arrangement& arrangement) const {
   const Tiling& kept = arrangement.kept;
   const Tiling& reduced = arrangement.reduced;
@@ -173,15 +197,14 @@ double TeamModel::cost(const Arrangement& arrangement) const {
                        distance(arrangement.threads(), 128, 0.01) *
                        distance(std::min(points, 64.0), ideal_points(), 0.02) *
                        idleness(target_, static_cast<double>(groups_at_once(arrangement)), arrangement.threads(),
-                                anchor_.spreads() ? points * element_bytes() / 128 : 1);
+                                thread_weight(arrangement));
   // Each level of merging, and each state that is read back, is paid for by the points that a thread has.
   const double read_back = (anchor_.spreads() ? parts : 1.0) / reduced.threads;
   const double merges = std::log2(reduced.threads) + (parts > 1 ? 2 + 2 * read_back + std::log2(parts) : 0);
-  const double merging = 1 + (cells_.kept_points() > 1 && anchor_.spreads() ? 0.25 : 0.1) * merges *
-                                 cells_.kept_points() / (points * trips);
-  const double passes = anchor_.spreads()                           ? passes_cost(arrangement)
-                        : arrangement.exchange == Exchange::cluster ? 1.08
-                                                                    : 1;
+  const double merging = 1 + merge_cost() * merges * cells_.kept_points() / (points * trips);
+  const double passes = anchor_.spreads()
+                            ? passes_cost(arrangement)
+                            : crowding(arrangement) * (arrangement.exchange == Exchange::cluster ? 1.08 : 1);
   // Other rows hide the waits of one, but nothing hides a kernel that only merges.
   const double latency = exchange_latency(arrangement);
   const double time = shape * merging * passes;

@@ -36,6 +36,14 @@ class TeamModel {
   double idle_share(const Tiling& row) const;
   /// For a thread in one trip. A reducer with several fields looks at its terms twice, so they all take registers.
   double ideal_points() const;
+  /// For `idleness`: how much a thread does by itself to keep memory busy.
+  double thread_weight(const Arrangement& arrangement) const;
+  /// Whether totals take bands of each row, every one of which the threads merge by itself.
+  bool has_bands() const;
+  /// Of one level of merging, in points.
+  double merge_cost() const;
+  /// Of a reduction whose terms share elements, which stay in registers until the last has used them.
+  double crowding(const Arrangement& arrangement) const;
   /// The consecutive elements that a thread has of each row, where rows lie side by side.
   int piece() const;
   /// The least time that parts take to learn each other's results, relative to that of moving all the data.
@@ -44,8 +52,9 @@ class TeamModel {
   const Target& target_;
   const Anchor& anchor_;
   const Cells& cells_;
-  double work_;  ///< For each point, by how many accesses the cell needs.
-  int held_;     ///< The values of a point that stay in registers from stage to stage.
+  double work_;              ///< For each point, by how many accesses the cell needs.
+  double shared_bytes_ = 0;  ///< For each point, of the elements that several points of a cell read.
+  int held_;                 ///< The values of a point that stay in registers from stage to stage.
 };
 
 }  // namespace kiln::templates
