@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 project(kiln VERSION 0.1.0 DESCRIPTION "A JIT kernel compiler for tensor expressions" LANGUAGES C CXX)
 
 option(KILN_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
@@ -6,7 +6,13 @@ option(KILN_PYTHON "Build the Python module" OFF)
 set(KILN_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize")
 option(KILN_WERROR "Treat warnings as errors" OFF)
 
-set(CMAKE_CXX_STANDARD 20)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16)
+  message(FATAL_ERROR "kiln needs GCC 16 or later, and ${CMAKE_CXX_COMPILER} is ${CMAKE_CXX_COMPILER_VERSION}")
+endif()
+
+set(CMAKE_C_STANDARD 23)
+set(CMAKE_CXX_STANDARD 23)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)

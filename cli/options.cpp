@@ -8,7 +8,8 @@ namespace kiln::cli {
 namespace {
 
 std::vector<Spec> specs_named(const std::string& name) {
-  return name.find_first_of("./") == std::string::npos ? std::vector{Spec{.op = name}} : Spec::load_list(name);
+  if (name.contains('.') || name.contains('/')) return Spec::load_list(name);
+  return {Spec{.op = name}};
 }
 
 void apply_flags(Spec& spec, const Options& options) {

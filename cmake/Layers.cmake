@@ -33,6 +33,7 @@ function(kiln_library target name file)
     target_sources(${target} PRIVATE $<TARGET_OBJECTS:kiln_${layer}>)
     target_link_libraries(${target} PRIVATE kiln_${layer})
   endforeach()
+  # The public headers keep to C++20, which is the newest that CUDA's compiler takes.
   target_compile_features(${target} INTERFACE cxx_std_20)
   target_include_directories(${target} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   # Never unloaded: the threads of drivers, and handlers at exit, refer to it.

@@ -10,6 +10,7 @@ llvm_map_components_to_libnames(llvm_archives NVPTX nativecodegen passes linker 
 
 add_library(kiln_llvm INTERFACE)
 target_include_directories(kiln_llvm SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
+target_compile_options(kiln_llvm INTERFACE -Wno-cpp)  # LLVM includes <ciso646>, which libstdc++ warns of.
 target_link_libraries(kiln_llvm INTERFACE ${clang_archives} ${llvm_archives})
 target_link_options(kiln_llvm INTERFACE LINKER:--gc-sections LINKER:--as-needed)
 if(NOT KILN_SANITIZE)  # A sanitizer's allocator is an archive too, and a program must export it.

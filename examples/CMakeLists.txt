@@ -1,5 +1,5 @@
 # Builds against an installed kiln: cmake -S examples -B build-examples -DCMAKE_PREFIX_PATH=PREFIX
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 project(kiln_examples LANGUAGES C CXX)
 
 if(NOT TARGET kiln::kiln)

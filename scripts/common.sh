@@ -6,13 +6,13 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=${KILN_VENV:-$root/.venv}
 
 build_packages=(
-  g++ cmake ninja-build ccache llvm-19-dev libclang-19-dev libpolly-19-dev libzstd-dev zlib1g-dev libfmt-dev
+  ninja-build ccache llvm-19-dev libclang-19-dev libpolly-19-dev libzstd-dev zlib1g-dev libfmt-dev
   nlohmann-json3-dev libcli11-dev libdlpack-dev libxxhash-dev libpng-dev libtbb-dev opencl-c-headers doctest-dev
   librapidcheck-dev
 )
 python_packages=(python3-dev python3-venv)
 test_packages=(pocl-opencl-icd ocl-icd-libopencl1 oclgrind)
-lint_packages=(git clang-format-19 clang-tidy-19)
+lint_packages=(git clang-format-22 clang-tidy-22)
 
 # Installs those of the named Debian packages that are missing.
 install_packages() {

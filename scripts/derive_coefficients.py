@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Derives the constants of kiln's math functions. Needs mpmath.
 
-    scripts/derive_coefficients.py | clang-format-19 --assume-filename=x.h > codegen/coefficients.h
+    scripts/derive_coefficients.py | clang-format-22 --assume-filename=x.h > codegen/coefficients.h
 
 Each polynomial is the minimax one of the least degree that meets its tolerance, found by Remez's exchange on a grid.
 """

@@ -57,8 +57,8 @@ ir::Program bind(const Request& request) {
     invocation.outputs.emplace(output.name.text(), given == request.tensors.end() ? TensorSpec() : given->second);
   }
   for (const auto& [name, text] : request.params) {
-    const syntax::Node& value = parse_expression({fmt::format("<parameter {}>", name), text}, user);
-    invocation.parameters.emplace(name, evaluator.constant(value, user_scope));
+    Source source{fmt::format("<parameter {}>", name), text};
+    invocation.parameters.emplace(name, evaluator.constant(parse_expression(std::move(source), user), user_scope));
   }
 
   Scope& home = user.items.contains(def.name.text()) ? user_scope : library_scope;
