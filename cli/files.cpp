@@ -68,7 +68,7 @@ OutputFiles::~OutputFiles() {
 void OutputFiles::add(const fs::path& path, std::string_view contents) {
   require_writable(path);
   const fs::path target = target_of(path);
-  if (std::ranges::count(staged_, target, &Staged::target) > 0) refuse("two outputs go to {}", path.string());
+  if (std::ranges::contains(staged_, target, &Staged::target)) refuse("two outputs go to {}", path.string());
   const fs::path temporary = target.parent_path() / fmt::format(".kiln-{}-{:08x}", getpid(), std::random_device()());
   const File file(std::fopen(temporary.c_str(), "wbx"));
   if (file) staged_.push_back({temporary, target});

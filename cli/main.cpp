@@ -115,7 +115,7 @@ constexpr Command kCommands[] = {
 
 int report(std::string_view message, int status) {
   // An error in a program already starts with its place, as compilers print it.
-  const bool placed = message.substr(0, message.find('\n')).find(": error: ") != std::string_view::npos;
+  const bool placed = message.substr(0, message.find('\n')).contains(": error: ");
   fmt::print(stderr, "{}{}\n", placed ? "" : "kiln: error: ", message);
   return status;
 }

@@ -128,7 +128,7 @@ void require_size(const Header& header, DType dtype, std::size_t present) {
   for (const std::int64_t size : header.shape) {
     if (__builtin_mul_overflow(bytes, std::max<std::int64_t>(size, 1), &bytes)) refuse("its shape is too large");
   }
-  if (std::ranges::count(header.shape, 0) > 0) bytes = 0;
+  if (std::ranges::contains(header.shape, 0)) bytes = 0;
   if (std::cmp_not_equal(bytes, present)) {
     refuse("it has {} bytes of data, but {}[{}] takes {}", present, name_of(dtype), fmt::join(header.shape, ", "),
            bytes);

@@ -63,7 +63,7 @@ void require_known(std::string_view flag, const Paths& paths, const std::vector<
   std::vector<std::string> names;
   for (const TensorInfo& tensor : tensors) names.push_back(tensor.name);
   for (const auto& [name, path] : paths) {
-    if (std::ranges::count(names, name) == 0)
+    if (!std::ranges::contains(names, name))
       refuse("{} names {}, which is not one of: {}", flag, name, fmt::join(names, ", "));
   }
 }

@@ -91,7 +91,7 @@ void tune_command(const Options& options) {
   if (!options.results_path.empty()) files.add(options.results_path, tuning_results(tunings));
   files.commit();
 
-  const auto ended = [&](Tuning::Status status) { return std::ranges::count(tunings, status, &Tuning::status) > 0; };
+  const auto ended = [&](Tuning::Status status) { return std::ranges::contains(tunings, status, &Tuning::status); };
   if (ended(Tuning::Status::interrupted)) throw Error("interrupted");
   if (ended(Tuning::Status::failed)) throw Error("a spec could not be tuned, since its default schedule failed");
 }

@@ -114,7 +114,7 @@ std::string take_token(std::string_view& text, DType type) {
     const std::string_view number = take(text, "0123456789.");
     double value = 0;
     std::from_chars(number.data(), number.data() + number.size(), value);
-    const bool is_plain_real = number.find('.') != std::string_view::npos && text.find_first_of("ef") != 0;
+    const bool is_plain_real = number.contains('.') && text.find_first_of("ef") != 0;
     if (is_plain_real && type == DType::f32) return literal(type, value).text;
     return std::string(number).append(take(text, "0123456789abcdefpx.-"));
   }
@@ -125,8 +125,7 @@ std::string take_token(std::string_view& text, DType type) {
 
 /// Gives the body of a function that is written on one line a line of its own, if that one is too long.
 std::string opened_if_long(std::string function) {
-  if (function.size() <= kColumns || function.find('\n') != std::string::npos || !function.ends_with("; }"))
-    return function;
+  if (function.size() <= kColumns || function.contains('\n') || !function.ends_with("; }")) return function;
   function.replace(function.size() - 2, 1, "\n");
   return function.replace(function.find('{') + 1, 1, "\n  ");
 }
@@ -144,7 +143,7 @@ std::string Prelude::use(std::string_view name, kir::Type type, kir::Space space
 }
 
 std::string Prelude::define(std::string_view name, kir::Type type, std::string_view text, kir::Space space) {
-  const bool names_space = space != kir::Space::global && text.find("$S") != std::string_view::npos;
+  const bool names_space = space != kir::Space::global && text.contains("$S");
   const std::string self = fmt::format("{}_{}{}{}", name, names_space ? std::string(space_name(space)) + '_' : "",
                                        name_of(type.element), type.lanes > 1 ? fmt::format("x{}", type.lanes) : "");
   if (!defined_.insert(self).second) return self;
@@ -152,7 +151,7 @@ std::string Prelude::define(std::string_view name, kir::Type type, std::string_v
   std::string expanded = expand(text, {self, type, space});
   // An optimizer moves the address of a local array into a function that it does not inline. PoCL then takes the array
   // for a global one, which all work-groups share.
-  const bool must_inline = target_.backend == Backend::opencl && expanded.find("__local") != std::string::npos;
+  const bool must_inline = target_.backend == Backend::opencl && expanded.contains("__local");
   expanded.insert(0, must_inline              ? "static inline __attribute__((always_inline))\n"
                      : text.starts_with("__") ? "static "
                                               : "static inline ");

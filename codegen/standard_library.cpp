@@ -58,7 +58,7 @@ std::string standard_library(Backend backend, std::string_view source) {
        {"char", "uchar", "short", "ushort", "int", "uint", "long", "ulong", "half", "float", "double"}) {
     fmt::format_to(out, "#define as_{0}(x) __builtin_astype((x), {0})\n#define convert_{0}(x) (({0})(x))\n", type);
     for (const int lanes : {2, 4, 8, 16}) {
-      if (source.find(fmt::format("{}{}", type, lanes)) == std::string_view::npos) continue;
+      if (!source.contains(fmt::format("{}{}", type, lanes))) continue;
       fmt::format_to(out,
                      "typedef {0} {0}{1} __attribute__((ext_vector_type({1})));\n"
                      "#define as_{0}{1}(x) __builtin_astype((x), {0}{1})\n"

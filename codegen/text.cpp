@@ -32,14 +32,14 @@ bool ends_in_type(std::string_view name) {
   const std::size_t underscore = name.rfind('_');
   if (underscore == std::string_view::npos) return false;
   const std::string_view suffix = name.substr(underscore + 1);
-  return std::ranges::count(kDTypeNames, suffix.substr(0, suffix.find('x'))) != 0;
+  return std::ranges::contains(kDTypeNames, suffix.substr(0, suffix.find('x')));
 }
 
 bool is_reserved(std::string_view name) {
   const std::string_view stem = name.substr(0, name.find_last_not_of(kDigits) + 1);
   const bool like_macro = stem.size() > 2 && is_upper(stem[0]) && !is_lower(stem[1]);
   return like_macro || name.ends_with("_t") || ends_in_type(name) ||
-         kReservedWords.find(fmt::format(" {} ", stem)) != std::string_view::npos ||
+         kReservedWords.contains(fmt::format(" {} ", stem)) ||
          std::ranges::any_of(kReservedPrefixes, [&](std::string_view prefix) { return name.starts_with(prefix); });
 }
 

@@ -13,7 +13,7 @@ namespace kiln::compiler {
 inline std::vector<int> order_of(const TensorType& type) {
   std::vector<int> order(type.shape.size());
   std::iota(order.begin(), order.end(), 0);
-  if (std::ranges::count(type.strides, 0) > 0) return order;
+  if (std::ranges::contains(type.strides, 0)) return order;
   std::ranges::sort(order, {}, [&](int d) { return std::pair(-std::abs(type.strides[d]), d); });
   return order;
 }

@@ -15,7 +15,7 @@ passes::Orders orders_of(const Spec& spec) {
   constexpr std::size_t kMaxOrder = 8;
   if (spec.grad.empty() && spec.grad_again.empty()) return {};
   passes::Orders orders = {spec.grad};
-  orders.insert(orders.end(), spec.grad_again.begin(), spec.grad_again.end());
+  orders.append_range(spec.grad_again);
   if (std::ranges::any_of(orders, [](const auto& inputs) { return inputs.empty(); }))
     refuse("grad, and each list in grad_again, must name at least one input");
   if (orders.size() > kMaxOrder) refuse("the gradient has order {}, and the limit is {}", orders.size(), kMaxOrder);
@@ -37,7 +37,7 @@ ir::Program bind_gradient(language::Request request, const passes::Orders& order
   const language::Signature backward = gradient_signature(forward, orders);
   std::map<std::string, TensorSpec> own;
   const auto set_aside = [&](const std::string& name) {
-    const bool is_forward = std::ranges::count(forward.inputs, name, &language::Signature::Input::name) > 0;
+    const bool is_forward = std::ranges::contains(forward.inputs, name, &language::Signature::Input::name);
     if (!is_forward) own.insert(request.tensors.extract(name));
   };
   for (const language::Signature::Input& input : backward.inputs) set_aside(input.name);

@@ -106,7 +106,7 @@ std::vector<std::pair<std::string, JsonField>> JsonField::members(const std::vec
   if (!value_->is_object()) must_be("an object");
   std::vector<std::pair<std::string, JsonField>> fields;
   for (const auto& [key, value] : value_->items()) {
-    if (!known.empty() && std::ranges::count(known, key) == 0) {
+    if (!known.empty() && !std::ranges::contains(known, key)) {
       refuse("{} has no key \"{}\"{}\nits keys are {}", path_, key, suggestion(key, known), fmt::join(known, ", "));
     }
     fields.emplace_back(key, JsonField(value, fmt::format("{:.80}.{}", path_, key)));

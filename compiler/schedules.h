@@ -25,7 +25,7 @@ templates::Problem problem_of(const Spec& spec, const ir::FusedProgram& fused, s
 /// The settings of both, with those of `top` where they differ.
 inline Schedule overlay(const Schedule& base, Schedule top) {
   if (top.template_name.empty()) top.template_name = base.template_name;
-  top.knobs.insert(base.knobs.begin(), base.knobs.end());
+  top.knobs.insert_range(base.knobs);
   return top;
 }
 

@@ -143,8 +143,8 @@ void accumulate(std::vector<Adjoint>& parts, const Adjoint& addition) {
 
 /// Adds a guard, unless it is there already. False if the guards then contradict each other.
 bool restrict_to(std::vector<Expr>& guards, const Expr& guard) {
-  if (guard == boolean(false) || std::ranges::count(guards, negation(guard)) > 0) return false;
-  if (guard != boolean(true) && std::ranges::count(guards, guard) == 0) guards.push_back(guard);
+  if (guard == boolean(false) || std::ranges::contains(guards, negation(guard))) return false;
+  if (guard != boolean(true) && !std::ranges::contains(guards, guard)) guards.push_back(guard);
   return true;
 }
 

@@ -115,7 +115,7 @@ Expr make_node(NodeKind kind, DType type) {
   const Label label = label_of(kind);
   std::size_t hash = mix_hash(mix_hash(kind.index(), static_cast<std::size_t>(type)), label.tag);
   std::vector<Variable> free;
-  const auto add_free = [&](const std::vector<Variable>& more) { free.insert(free.end(), more.begin(), more.end()); };
+  const auto add_free = [&](const std::vector<Variable>& more) { free.append_range(more); };
   int depth = 1;
   for (const Index& index : label.indices) {
     hash = mix_hash(hash, index.hash());
@@ -213,8 +213,7 @@ std::vector<Expr> post_order(std::span<const Expr> roots) {
 std::vector<Variable> uniforms_of(const Expr& expr) {
   std::vector<Variable> uniforms;
   for (const Expr& node : post_order({&expr, 1})) {
-    for (const Index& index : label_of(node.node().kind).indices)
-      std::ranges::copy(uniforms_of(index), std::back_inserter(uniforms));
+    for (const Index& index : label_of(node.node().kind).indices) uniforms.append_range(uniforms_of(index));
   }
   return uniforms;
 }

@@ -224,7 +224,7 @@ class Model {
 }  // namespace
 
 void Facts::assume(const Condition& condition) {
-  if (condition.decide() == true || std::ranges::find(conditions_, condition) != conditions_.end()) return;
+  if (condition.decide() == true || std::ranges::contains(conditions_, condition)) return;
   conditions_.push_back(condition);
 }
 
@@ -238,7 +238,7 @@ Interval Facts::range(const Index& index) const {
 
 std::optional<bool> Facts::decide(const Condition& condition) const {
   if (const std::optional<bool> truth = condition.decide()) return truth;
-  if (std::ranges::find(conditions_, condition) != conditions_.end()) return true;
+  if (std::ranges::contains(conditions_, condition)) return true;
   const Interval values = range(condition.index());
   const Interval allowed{0, condition.is_equality() ? 0 : std::numeric_limits<int64_t>::max()};
   if (allowed.contains(values)) return true;

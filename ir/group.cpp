@@ -33,7 +33,7 @@ std::vector<Expr> values_of(const Group& group) {
 
 std::vector<Store> all_stores(const Group& group) {
   std::vector<Store> stores = group.stores;
-  if (group.totals) stores.insert(stores.end(), group.totals->group.stores.begin(), group.totals->group.stores.end());
+  if (group.totals) stores.append_range(group.totals->group.stores);
   return stores;
 }
 

@@ -275,7 +275,7 @@ bool Index::uses(const Variable& variable) const {
 
 std::vector<Variable> Index::variables() const {
   std::vector<Variable> all;
-  for (const Term& term : terms_) all.insert(all.end(), term.atom.variables().begin(), term.atom.variables().end());
+  for (const Term& term : terms_) all.append_range(term.atom.variables());
   std::sort(all.begin(), all.end());
   all.erase(std::unique(all.begin(), all.end()), all.end());
   return all;

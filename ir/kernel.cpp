@@ -58,7 +58,7 @@ class Liveness {
       pending_.pop_back();
       if (live_[value.id]) continue;
       live_[value.id] = true;
-      pending_.insert(pending_.end(), needs_[value.id].begin(), needs_[value.id].end());
+      pending_.append_range(needs_[value.id]);
     }
   }
 
@@ -95,7 +95,7 @@ class Liveness {
         if (instruction.result) needs_[instruction.result.id] = needed;
         acts = has_effect(instruction);
       }
-      if (acts) pending_.insert(pending_.end(), needed.begin(), needed.end());
+      if (acts) pending_.append_range(needed);
       effect |= acts;
     }
     return effect;

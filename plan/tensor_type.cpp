@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <functional>
-#include <numeric>
 
 #include "support/arithmetic.h"
 #include "support/error.h"
@@ -23,7 +22,7 @@ TensorType TensorType::dense(DType dtype, std::vector<std::int64_t> shape, const
 }
 
 std::int64_t TensorType::elements() const {
-  return std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies<>());
+  return std::ranges::fold_left(shape, std::int64_t{1}, std::multiplies<>());
 }
 
 std::int64_t TensorType::lowest() const {

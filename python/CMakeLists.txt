@@ -10,6 +10,8 @@ target_include_directories(kiln_python PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(kiln_python PRIVATE kiln)
 add_dependencies(kiln_python kiln_worker)
 kiln_warnings(kiln_python)
+# GCC cannot see that nanobind calls a function only once all its arguments are converted.
+target_compile_options(kiln_python PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 
 # With these links, build/python holds the whole package, for PYTHONPATH.
 file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} kiln/*.py kiln/*.pyi)

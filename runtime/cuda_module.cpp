@@ -19,7 +19,7 @@ constexpr int kOverlapsCooperatively = 13000;
 /// logs are given, and the assembler often has some about asynchronous multiplies.
 bool assembles_in_parallel(const Plan& plan) {
   constexpr int kFirstVersion = 13000;
-  return plan.launches.size() > 1 && plan.code.find("wgmma.") == std::string::npos &&
+  return plan.launches.size() > 1 && !plan.code.contains("wgmma.") &&
          get("give its version", api().DriverGetVersion) >= kFirstVersion;
 }
 

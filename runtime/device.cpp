@@ -76,7 +76,7 @@ runtime::Place checked_place(const Device& device, const MemoryView& memory, std
 std::vector<DeviceInfo> Device::list() {
   std::vector<DeviceInfo> devices;
   for (const Family& family : kFamilies) {
-    if (family.listed) std::ranges::copy(family.inventory().devices, back_inserter(devices));
+    if (family.listed) devices.append_range(family.inventory().devices);
   }
   return devices;
 }

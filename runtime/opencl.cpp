@@ -143,7 +143,7 @@ const std::vector<cl_device_id>& all_devices() {
 
     std::vector<cl_device_id> found;
     for (cl_platform_id platform : platforms) {
-      std::ranges::copy(list(cl_device_id{}, api().GetDeviceIDs, platform, CL_DEVICE_TYPE_ALL), back_inserter(found));
+      found.append_range(list(cl_device_id{}, api().GetDeviceIDs, platform, CL_DEVICE_TYPE_ALL));
     }
     return found;
   }();

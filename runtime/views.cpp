@@ -43,7 +43,7 @@ TensorView::TensorView(const MemoryView& origin, DType dtype, List<std::int64_t>
     refuse("a tensor has {} but {}", counted(shape.size(), "dimension"), counted(strides.size(), "stride"));
   }
   // The strides that no element depends on are made row-major, so that equal layouts compare equal.
-  const bool row_major = strides.empty() || std::ranges::find(shape, 0) != shape.end();
+  const bool row_major = strides.empty() || std::ranges::contains(shape, 0);
   __int128 elements = 1;
   __int128 span = 1;
   for (std::size_t d = shape.size(); d-- > 0;) {

@@ -1,7 +1,6 @@
 #include "templates/accumulate.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "templates/tiling.h"
 
@@ -22,7 +21,7 @@ constexpr int kStatesThatHideLatency = 6;
 /// The bounds of the tensors that are factors of `term`, outside which it is 0 times the other factors.
 void add_zeroing_bounds(const ir::Program& program, const Expr& term, int depth, std::vector<Condition>& found) {
   if (const auto* access = term.as<ir::Access>()) {
-    std::ranges::move(bounds(program.tensors[access->tensor].type, access->subscripts), std::back_inserter(found));
+    found.append_range(bounds(program.tensors[access->tensor].type, access->subscripts));
   }
   const auto* apply = term.as<ir::Apply>();
   if (depth == 0 || apply == nullptr || (apply->op != ir::Operator::multiply && apply->op != ir::Operator::cast))
@@ -121,7 +120,7 @@ class TripMerger {
 
   static Values flatten(const States& states) {
     Values values;
-    for (const std::vector<State>& tile : states) std::ranges::copy(templates::flatten(tile), back_inserter(values));
+    for (const std::vector<State>& tile : states) values.append_range(templates::flatten(tile));
     return values;
   }
 
@@ -153,7 +152,7 @@ std::vector<State> terms_of(Evaluator& inner, const ir::Reduce& reduce, const st
   for (const Expr& part : ir::conjuncts(reduce.condition)) {
     const auto* test = part.as<ir::Test>();
     if (test == nullptr) others.push_back(part);
-    if (test != nullptr && std::ranges::count(padding, test->condition) == 0) tests.push_back(test->condition);
+    if (test != nullptr && !std::ranges::contains(padding, test->condition)) tests.push_back(test->condition);
   }
   // Only the tests that a load would face in any case may guard it, or the taps of a window could not share loads.
   const bool is_window = !padding.empty();
@@ -184,7 +183,7 @@ Trips::Trips(int64_t trips, int terms, Cuts bricks) : cuts(std::move(bricks)) {
   levels.insert(levels.begin(), trips);
 }
 
-int64_t Trips::total() const { return std::accumulate(levels.begin(), levels.end(), int64_t{1}, std::multiplies<>()); }
+int64_t Trips::total() const { return std::ranges::fold_left(levels, int64_t{1}, std::multiplies<>()); }
 
 States merge_trips(Emitter& emitter, std::span<const ir::Reduce> reductions, int items, int lanes, const Trips& trips,
                    const Visit& visit) {

@@ -22,7 +22,7 @@ std::vector<Variable> varying(std::vector<Variable> variables) {
 
 /// The reductions that depend on the domain alone, by how many others must finish before each can start.
 std::vector<std::vector<Expr>> reductions_by_stage(const ir::Group& group) {
-  const auto in_domain = [&](const Variable& variable) { return std::ranges::count(group.domain, variable) > 0; };
+  const auto in_domain = [&](const Variable& variable) { return std::ranges::contains(group.domain, variable); };
   std::vector<std::vector<Expr>> stages;
   std::unordered_map<Expr, std::size_t> ready_after;
   for (const Expr& node : ir::post_order(values_of(group))) {
@@ -70,7 +70,7 @@ void rescale_on_the_way(std::vector<Stage>& stages, const std::vector<ir::Store>
   std::vector<Expr> values;
   std::ranges::transform(spread_stores, back_inserter(values), &ir::Store::value);
   const auto is_outside = [](const Expr& node) { return node.as<ir::Reduce>() == nullptr; };
-  if (sum.reducer != ir::Reducer::sum || std::ranges::count(ir::post_order(values, is_outside), sum.term) > 0) return;
+  if (sum.reducer != ir::Reducer::sum || std::ranges::contains(ir::post_order(values, is_outside), sum.term)) return;
   for (const auto& [node, reduction] : std::vector(stages[0].results)) {
     ir::Reduce& greatest = stages[0].reductions[reduction];
     if (greatest.reducer != ir::Reducer::max || !is_real(node.type()) || greatest.condition != sum.condition ||
@@ -86,7 +86,7 @@ void rescale_on_the_way(std::vector<Stage>& stages, const std::vector<ir::Store>
 Survey survey_of(const Problem& problem, const std::vector<Variable>& reduced, const std::vector<Stage>& stages,
                  std::vector<Expr> values = {}) {
   std::vector<Variable> variables = problem.group.domain;
-  variables.insert(variables.end(), reduced.begin(), reduced.end());
+  variables.append_range(reduced);
   for (const Stage& stage : stages) {
     for (const ir::Reduce& reduce : stage.reductions) {
       values.insert(values.end(), {reduce.term, reduce.condition, ir::index_value(reduce.position)});
@@ -138,7 +138,7 @@ std::vector<ir::Condition> Anchor::guards_of(const Touch& input) const {
   std::vector<ir::Condition> guards = templates::guards_of(input.access(), roots);
   // A guard inside a reduction or a binding may use its variables.
   const auto is_placed = [&](const Variable& one) {
-    return std::ranges::count(kept, one) + std::ranges::count(reduced, one) > 0;
+    return std::ranges::count(kept, one) + std::ranges::contains(reduced, one);
   };
   std::erase_if(guards,
                 [&](const ir::Condition& guard) { return !std::ranges::all_of(guard.index().variables(), is_placed); });
@@ -202,7 +202,7 @@ Anchor totalling_anchor(const Problem& problem) {
   anchor.total = total;
   ir::Group lighter = problem.group;
   for (auto* stores : {&lighter.stores, &anchor.row_stores, &anchor.spread_stores})
-    std::erase_if(*stores, [&](const ir::Store& store) { return std::ranges::count(totals.handed, store.tensor) > 0; });
+    std::erase_if(*stores, [&](const ir::Store& store) { return std::ranges::contains(totals.handed, store.tensor); });
   std::vector<Expr> values = {ir::index_value(anchor.total)};
   for (const ir::Totals::Sum& sum : totals.sums) {
     anchor.totals.push_back({sum.node.as<ir::Reduce>()->reducer, anchor.reduced, ir::boolean(true), sum.term});

@@ -32,7 +32,7 @@ bool is_dynamic_reduction(const Expr& node) {
 Survey survey_of(const Problem& problem) {
   std::vector<Variable> variables = problem.group.domain;
   for (const Expr& node : ir::find_all<ir::Reduce>(values_of(problem.group)))
-    std::ranges::copy(node.as<ir::Reduce>()->variables, std::back_inserter(variables));
+    variables.append_range(node.as<ir::Reduce>()->variables);
   return {problem.program, variables, {}, problem.group.stores};
 }
 
@@ -87,7 +87,7 @@ void Bricks::flatten() {
 Expr Bricks::store_part(const Expr& part, std::vector<Variable> domain, std::vector<ir::Store>& stores) {
   std::vector<Variable> bricks;
   for (const Cut& cut : cuts_) bricks.emplace_back(cut.number().name(), cut.count());
-  domain.insert(domain.begin(), bricks.begin(), bricks.end());
+  domain.insert_range(domain.begin(), bricks);
   ir::Store& store = stores.emplace_back(add_stored_tensor(program_, "brick_sums", domain, part));
   Expr total = ir::reduce(ir::Reducer::sum, bricks, ir::boolean(true), read_back(store));
   for (std::size_t i = 0; i < cuts_.size(); ++i) store.subscripts[i] = Index::uniform(cuts_[i].number(), 0);
@@ -184,7 +184,7 @@ ir::Substitution Bricks::cut_domain(const std::vector<Variable>& kept_whole) {
   const Survey survey = survey_of(problem());
   ir::Substitution in_brick;
   for (Variable& variable : brick_.domain) {
-    if (!variable.is_dynamic() || std::ranges::count(kept_whole, variable) > 0) continue;
+    if (!variable.is_dynamic() || std::ranges::contains(kept_whole, variable)) continue;
     // What a row has in common is stored even if the row is empty.
     const bool never_empty = std::ranges::any_of(
         survey.touches(), [&](const Touch& touch) { return touch.is_store && !touch.position.uses(variable); });

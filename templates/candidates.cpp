@@ -26,7 +26,7 @@ std::vector<int> Candidates::values(std::string_view knob, std::vector<int> prop
   }
   std::vector<int> distinct;
   for (const int proposal : proposals) {
-    if (proposal >= 1 && std::ranges::count(distinct, proposal) == 0) distinct.push_back(proposal);
+    if (proposal >= 1 && !std::ranges::contains(distinct, proposal)) distinct.push_back(proposal);
   }
   return distinct;
 }

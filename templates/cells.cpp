@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <numeric>
 #include <tuple>
 #include <utility>
 
@@ -195,7 +194,7 @@ void Cells::order_taps() {
   std::vector<AxisTiling> last;
   std::ranges::copy_if(reduced_, std::back_inserter(last), shares_loads);
   std::erase_if(reduced_, shares_loads);
-  reduced_.insert(reduced_.end(), last.begin(), last.end());
+  reduced_.append_range(last);
 }
 
 bool Cells::streams() const {
@@ -232,7 +231,7 @@ double Cells::padding() const { return templates::padding(kept_) * templates::pa
 
 double Cells::accesses() const {
   const std::vector<double> each = accesses_by_touch();
-  return std::accumulate(each.begin(), each.end(), 0.0);
+  return std::ranges::fold_left(each, 0.0, std::plus());
 }
 
 ir::Substitution Cells::middle_cell() const {

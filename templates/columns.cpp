@@ -32,7 +32,7 @@ class Hoister {
   ir::Expr rewritten(const ir::Expr& node) {
     if (const auto found = known_.find(node); found != known_.end()) return found->second;
     const auto is_index = [&](const ir::Variable& variable) {
-      return std::ranges::count(hoisted_.domain, variable) > 0;
+      return std::ranges::contains(hoisted_.domain, variable);
     };
     std::vector<ir::Expr> children = ir::children(node);
     if (std::ranges::all_of(node.free_variables(), is_index) && (!children.empty() || node.as<ir::Access>()))
@@ -72,7 +72,7 @@ struct Passes {
     };
     ir::Group spread{.domain = problem.group.domain, .stores = anchor.spread_stores};
     groups.push_back(Hoister(program, in_order(anchor.kept)).hoist(spread));
-    std::ranges::copy(anchor.row_stores, std::back_inserter(groups.back().stores));
+    groups.back().stores.append_range(anchor.row_stores);
     // Repeated along a row's short stretch, as along a group's channels, the rows' values lie as the output does.
     std::vector<ir::Variable> wider = anchor.kept;
     std::ranges::copy_if(anchor.reduced, std::back_inserter(wider), [&](const ir::Variable& variable) {

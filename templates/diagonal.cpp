@@ -51,7 +51,7 @@ bool lies_along(const Operand& operand, AxisId channel) {
     return std::ranges::all_of(dimension.members, [](const auto& member) { return member.step.has_value(); });
   };
   const auto has_channel = [&](const Dimension& dimension) {
-    return std::ranges::count(dimension.members, channel, &Dimension::Member::axis) > 0;
+    return std::ranges::contains(dimension.members, channel, &Dimension::Member::axis);
   };
   return operand.value.as<ir::Access>() && operand.vector == kChannels && operand.misalignment == 0 &&
          has_channel(operand.dimensions.front()) && operand.dimensions.front().members.size() == 1 &&
@@ -327,7 +327,7 @@ class Kernel {
   Box left_{shape_.gemm.left, tiles_};
   Box right_{shape_.gemm.right, tiles_};
   kir::BufferId boxes_ = emitter_.add_buffer(
-      {"boxes", shape_.gemm.type, kir::Space::local, stages_*(left_.elements() + right_.elements())});
+      {"boxes", shape_.gemm.type, kir::Space::local, stages_ * (left_.elements() + right_.elements())});
   kir::BufferId sums_ =
       emitter_.add_buffer({"sums", DType::f32, kir::Space::thread, std::ssize(pairs_) * shape_.atom->sum_elements()});
 };

@@ -71,7 +71,7 @@ Region Emitter::tensor(ir::TensorId id) {
       .name = tensor.name,
       .element = tensor.type.dtype,
       .argument = memory_.locate(id),
-      .written = std::ranges::count(stores, id, &ir::Store::tensor) > 0,
+      .written = std::ranges::contains(stores, id, &ir::Store::tensor),
       .aliased = tensor.same_as.has_value() || std::ranges::any_of(stores, overwrites),
   });
   return tensors_[id] = {buffer, span_of(tensor.type), tensor.type.offset};
@@ -123,7 +123,7 @@ void Emitter::for_range(const ir::Variable& counter, const ir::Index& begin, con
 }
 
 void Emitter::release_local_memory() {
-  if (std::ranges::count(kernel().buffers, kir::Space::local, &kir::Buffer::space) > 0) barrier();
+  if (std::ranges::contains(kernel().buffers, kir::Space::local, &kir::Buffer::space)) barrier();
 }
 
 void Emitter::stream_outputs() {

@@ -41,10 +41,9 @@ std::vector<ir::Condition> guards_of(const Expr& access, std::span<const Expr> r
     const std::vector<Expr> children = ir::children(node);
     for (std::size_t i = 0; i < children.size(); ++i) {
       std::vector<ir::Condition> here = guards.at(node);
-      if (apply != nullptr && apply->op == Operator::select && i == 1)
-        std::ranges::move(index_tests(children[0]), std::back_inserter(here));
+      if (apply != nullptr && apply->op == Operator::select && i == 1) here.append_range(index_tests(children[0]));
       std::erase_if(guards.try_emplace(children[i], here).first->second,
-                    [&](const ir::Condition& guard) { return std::ranges::count(here, guard) == 0; });
+                    [&](const ir::Condition& guard) { return !std::ranges::contains(here, guard); });
     }
   }
   return guards[access];
@@ -85,7 +84,7 @@ void Evaluator::store(const std::vector<ir::Store>& stores, const std::vector<ir
     if (tensor.type.is_dynamic()) mask.where(bounds(tensor.type, one.subscripts));
     // What a whole row has in common is written once, by the row's first point.
     for (const auto& [variable, coordinate] : points_.layout().coordinates) {
-      const bool in_domain = std::ranges::count(emitter().problem().group.domain, variable) > 0;
+      const bool in_domain = std::ranges::contains(emitter().problem().group.domain, variable);
       if (in_domain && !place.uses(variable)) mask.within({ir::Condition::zero(coordinate)});
     }
     for (const Value value : tiles[i]) emitter().named(tensor.name, value);
@@ -187,8 +186,7 @@ Tile Evaluator::compute(const ir::Apply& apply, DType type, const Guards& guards
     Guards own = guards;
     if (apply.op == Operator::select && i > 0) {
       const Expr& condition = apply.operands[0];
-      std::ranges::move(index_tests(i == 1 ? condition : ir::apply(Operator::bit_not, {condition})),
-                        std::back_inserter(own));
+      own.append_range(index_tests(i == 1 ? condition : ir::apply(Operator::bit_not, {condition})));
     }
     operands.push_back(visit(apply.operands[i], own));
   }

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <random>
 #include <unordered_set>
 
@@ -97,7 +96,7 @@ double term_instructions(const Anchor& anchor, const Cells& cells) {
     if (apply == nullptr) continue;
     // These ride along with the instruction that uses them.
     const bool is_fused = apply->op == ir::Operator::abs || apply->op == ir::Operator::negate ||
-                          (apply->op == ir::Operator::multiply && std::ranges::count(terms, node) > 0);
+                          (apply->op == ir::Operator::multiply && std::ranges::contains(terms, node));
     if (!is_fused)
       instructions += info(apply->op).cost * std::min(cells.varying_share(node), slides(node) ? overlap : 1);
   }
@@ -247,7 +246,7 @@ class Options {
 
   /// Roughly the registers that a cell's loads take.
   double loaded_values() const {
-    const double vectors = std::accumulate(accesses_.begin(), accesses_.end(), 0.0);
+    const double vectors = std::ranges::fold_left(accesses_, 0.0, std::plus());
     return (vectors * Tiling{cells_.kept()}.lanes() + anchor_.survey.gathers()) * cells_.points();
   }
 
@@ -264,7 +263,7 @@ class Options {
     // A store that leaves gaps for the same thread's next one writes parts of sectors.
     const double gaps = 1 + 0.02 * std::max(lines(anchor_.survey.largest_store(), kept) - 4, 0.0);
     if (!across_)
-      return in_flight * gaps * (1 + 0.1 * std::accumulate(accesses_.begin(), accesses_.end(), 0.0) / element_bytes());
+      return in_flight * gaps * (1 + 0.1 * std::ranges::fold_left(accesses_, 0.0, std::plus()) / element_bytes());
     const AxisTiling& input = kept.axes[*across_];
     const AxisTiling& output = innermost(kept.axes);
     const auto width =

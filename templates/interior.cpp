@@ -30,11 +30,11 @@ std::vector<ir::Variable> cell_variables(const ir::Layout& layout) {
 
 kir::Value may_hold(Emitter& emitter, const ir::Layout& layout, std::span<const Condition> tests) {
   const auto is_placed = [&](const ir::Variable& variable) {
-    return std::ranges::count(layout.coordinates, variable, &ir::Substitution::value_type::first) > 0;
+    return std::ranges::contains(layout.coordinates, variable, &ir::Substitution::value_type::first);
   };
   kir::Value possible = emitter.boolean(true);
   for (const Condition& test : tests) {
-    if (test.is_equality() || std::ranges::count(layout.known, test) > 0 ||
+    if (test.is_equality() || std::ranges::contains(layout.known, test) ||
         !std::ranges::all_of(test.index().variables(), is_placed))
       continue;
     const Condition best = at_extreme(test.substitute(layout.coordinates), cell_variables(layout), &ir::Interval::high);
@@ -57,7 +57,7 @@ kir::Values split_interior(Emitter& emitter, const ir::Layout& layout, std::span
                            std::span<const ir::Variable> open, const LayoutBody& body) {
   if (emitter.target().is_simt()) return body(layout);
   std::vector<ir::Variable> within_cell = cell_variables(layout);
-  within_cell.insert(within_cell.end(), open.begin(), open.end());
+  within_cell.append_range(open);
 
   // Adds the condition at the cell's worst point to those of the interior, unless no cell meets it.
   std::vector<Condition> conditions;

@@ -22,7 +22,7 @@ Memory::Memory(const ir::FusedProgram& fused) : places_(fused.program.tensors.si
     for (const ir::Store& store : all_stores(group)) {
       const ir::Tensor& tensor = tensors[store.tensor];
       // What is handed to totals takes room only if they run afterwards.
-      const bool is_handed = group.totals && std::ranges::count(group.totals->handed, store.tensor) > 0;
+      const bool is_handed = group.totals && std::ranges::contains(group.totals->handed, store.tensor);
       if (tensor.role == ir::Role::intermediate && !is_handed) add_tensor(store.tensor, tensor.type);
     }
   }
@@ -58,7 +58,7 @@ void Memory::with_bricks(Cuts cuts, const std::function<void()>& action) {
 
 void Memory::share_among_bricks(const ir::Expr& value, const std::function<void()>& action) {
   const std::vector<ir::Variable> uniforms = uniforms_of(value);
-  const auto is_used = [&](const Cut& cut) { return std::ranges::count(uniforms, cut.number()) > 0; };
+  const auto is_used = [&](const Cut& cut) { return std::ranges::contains(uniforms, cut.number()); };
   std::ranges::any_of(cuts_, is_used) ? action() : with_bricks({}, action);
 }
 

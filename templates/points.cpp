@@ -26,7 +26,7 @@ std::vector<Index> Points::in_items(const Index& index) const {
     const ir::Variable& variable = items_.front()[place].first;
     if (!index.uses(variable)) continue;
     const std::optional<int64_t> coefficient = index.coefficient(variable);
-    if (coefficient && std::ranges::count(layout_.registers, variable) > 0) {
+    if (coefficient && std::ranges::contains(layout_.registers, variable)) {
       linear.emplace_back(place, *coefficient);
       rest = rest - Index(variable) * *coefficient;
     } else {
@@ -58,13 +58,13 @@ Index Points::in_lane(const Index& index, int lane) const {
 
 Points Points::nested(const ir::Layout& inner) const {
   ir::Layout layout = layout_;
-  layout.registers.insert(layout.registers.end(), inner.registers.begin(), inner.registers.end());
+  layout.registers.append_range(inner.registers);
   if (inner.lanes() > 1) layout.lane = inner.lane;
   for (const auto& [variable, index] : inner.coordinates) {
     layout.coordinates.emplace_back(variable, index.substitute(layout_.coordinates));
   }
   for (const ir::Condition& bound : inner.bounds) layout.bounds.push_back(bound.substitute(layout_.coordinates));
-  layout.known.insert(layout.known.end(), inner.known.begin(), inner.known.end());
+  layout.known.append_range(inner.known);
 
   Points result(*emitter_, std::move(layout), vector_width_);
   const int inner_items = inner.items();
@@ -89,7 +89,7 @@ Points Points::with(const ir::Variable& variable, const Tile& values) const {
 Mask& Mask::where(const std::vector<ir::Condition>& conditions) {
   const ir::Layout& layout = points_.layout();
   for (const ir::Condition& condition : conditions) {
-    if (std::ranges::count(layout.known, condition) == 0) within({condition.substitute(layout.coordinates)});
+    if (!std::ranges::contains(layout.known, condition)) within({condition.substitute(layout.coordinates)});
   }
   return *this;
 }

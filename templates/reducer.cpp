@@ -62,7 +62,7 @@ Value half(kir::Builder& builder, Value vector, int first, int lanes) {
 
 Values flatten(std::span<const State> states) {
   Values values;
-  for (const State& state : states) values.insert(values.end(), state.fields.begin(), state.fields.end());
+  for (const State& state : states) values.append_range(state.fields);
   return values;
 }
 
@@ -191,7 +191,7 @@ std::vector<State> Reducer::gather_terms(std::span<const State> states, int lane
   std::vector<State> gathered;
   for (const State& state : states) (is_term(state) ? together[state.present] : gathered).push_back(state);
   for (auto& [present, terms] : together) {
-    if (std::ssize(terms) * lanes < kFewest) std::ranges::move(std::exchange(terms, {}), std::back_inserter(gathered));
+    if (std::ssize(terms) * lanes < kFewest) gathered.append_range(std::exchange(terms, {}));
   }
   if (lanes > 1 && !gathered.empty()) gathered = {merge_moments(gathered, {.lanes = lanes})};
   for (const auto& [present, terms] : together) {

@@ -247,7 +247,7 @@ bool Share::is_worth_keeping(const ir::Reduce& reduce) const {
     if (const auto* apply = node.as<ir::Apply>()) cost += ir::info(apply->op).cost;
   }
   return cost >= kLeastCost && std::ranges::any_of(anchor_.spread_stores, [&](const ir::Store& one) {
-           return std::ranges::count(outside_reductions(one.value), reduce.term) > 0;
+           return std::ranges::contains(outside_reductions(one.value), reduce.term);
          });
 }
 
@@ -270,7 +270,7 @@ Values Share::along_row(const Index& trip, const LayoutBody& body) const {
   const ir::Layout layout = row_layout(trip);
   std::vector<Condition> tests = arrangement_.edges_along_rows() ? anchor_.survey.tests() : std::vector<Condition>();
   std::erase_if(tests,
-                [&](const Condition& test) { return std::ranges::count(rows_.points().layout().known, test) > 0; });
+                [&](const Condition& test) { return std::ranges::contains(rows_.points().layout().known, test); });
   const int64_t last = arrangement_.trips().total() - 1;
   if (emitter_.target().is_simt() || !tests.empty() || last == 0 || arrangement_.reduced.axes.size() > 1 ||
       !row_layout(0).bounds.empty() || !row_layout(last - 1).bounds.empty() || layout.bounds.empty())

@@ -52,7 +52,7 @@ Survey::Survey(const ir::Program& program, std::span<const Variable> variables, 
                std::span<const ir::Store> stores) {
   const auto is_surveyed = [&](const Index& index) {
     return std::ranges::all_of(index.variables(),
-                               [&](const Variable& one) { return std::ranges::count(variables, one) > 0; });
+                               [&](const Variable& one) { return std::ranges::contains(variables, one); });
   };
   for (const ir::Store& store : stores) values.push_back(store.value);
   const std::vector<ir::Expr> bindings = ir::find_all<ir::Bind>(values);

@@ -97,7 +97,7 @@ ir::Layout Tiling::layout(const Index& step, const Index& thread, const ir::Subs
     layout.coordinates.back().second = point * tiled.phases + new_register("phase", tiled.phases) + first_of(tiled);
   }
   ir::Substitution unskewed = layout.coordinates;
-  unskewed.insert(unskewed.end(), outer.begin(), outer.end());
+  unskewed.append_range(outer);
   for (const AxisTiling& tiled : axes) {
     for (auto& [variable, coordinate] : layout.coordinates) {
       if (variable != tiled.axis.variable()) continue;

@@ -270,7 +270,7 @@ void prefetch(const Points& points, const ir::Access& access) {
   const ir::SizedType& type = points.emitter().problem().program.tensors[access.tensor].type;
   const Index place = position(type, access.subscripts);
   const auto is_placed = [&](const ir::Variable& variable) {
-    return std::ranges::count(points.layout().coordinates, variable, &ir::Substitution::value_type::first) > 0;
+    return std::ranges::contains(points.layout().coordinates, variable, &ir::Substitution::value_type::first);
   };
   if (is_worth_prefetching(type) && std::ranges::all_of(place.variables(), is_placed))
     prefetch(points, points.emitter().tensor(access.tensor), place);

@@ -70,7 +70,7 @@ void traverse(Emitter& emitter, std::vector<Side> sides, int lanes,
     ir::Index step;
     for (const auto& [cell, counter] : counters) step = step * cell.extent() + counter;
     ir::Layout layout = tiling.layout(step, 0);
-    layout.coordinates.insert(layout.coordinates.end(), single.begin(), single.end());
+    layout.coordinates.append_range(single);
     body(layout);
   });
 }

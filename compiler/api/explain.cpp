@@ -26,9 +26,9 @@ bool is_arithmetic(const ir::Expr& expr) {
 /// Each operation on reals, once for every value of the indices that it depends on.
 std::int64_t flops_of(const ir::Group& group, const std::vector<ir::Expr>& nodes, double most_points) {
   std::set<ir::Variable> indices(group.domain.begin(), group.domain.end());
-  if (group.totals) indices.insert(group.totals->group.domain.begin(), group.totals->group.domain.end());
+  if (group.totals) indices.insert_range(group.totals->group.domain);
   for (const ir::Expr& node : nodes) {
-    if (const auto* reduce = node.as<ir::Reduce>()) indices.insert(reduce->variables.begin(), reduce->variables.end());
+    if (const auto* reduce = node.as<ir::Reduce>()) indices.insert_range(reduce->variables);
   }
   const auto points = [&](const std::vector<ir::Variable>& variables) {
     double count = 1;
@@ -63,7 +63,7 @@ Explanation::Group explain_group(const ir::Group& group, const ir::Program& prog
   const bool in_one_pass = templates::makes_totals(result.schedule);
   const std::vector<ir::TensorId> unstored = in_one_pass ? group.totals->handed : std::vector<ir::TensorId>();
   for (const ir::Store& store : all_stores(group)) {
-    if (std::ranges::count(unstored, store.tensor) > 0) continue;
+    if (std::ranges::contains(unstored, store.tensor)) continue;
     result.stores.push_back(program.tensors[store.tensor].name);
     values.push_back(store.value);
     touched.insert(store.tensor);

@@ -208,7 +208,7 @@ struct Op::State {
     for (std::size_t i = 0; i < signature.inputs.size(); ++i) {
       // A gradient's `d_y` is inferred, so compiling does not miss it.
       const std::string& name = signature.inputs[i].name;
-      const bool is_read = std::ranges::count(result.kernel.tensors.inputs, name, &TensorInfo::name) > 0;
+      const bool is_read = std::ranges::contains(result.kernel.tensors.inputs, name, &TensorInfo::name);
       if (is_read != (i < inputs.size() && inputs[i].present()))
         refuse("{} {} the input {}", signature.text, is_read ? "needs" : "cannot use", name);
     }

@@ -117,7 +117,7 @@ std::optional<Kernel> Specializer::Family::generalize(Spec spec, const Names& na
   const Target& target = device.driver().target();
   try {
     const std::size_t shortcuts = count_shortcuts(spec, target);
-    spec.dynamic.insert(spec.dynamic.end(), names.begin(), names.end());
+    spec.dynamic.append_range(names);
     if (shortcuts == 0 || count_shortcuts(spec, target) >= shortcuts) return keep(compile(spec, device));
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     // A device may lack the `f64` that arithmetic on sizes needs. Any other fault shows again without them.

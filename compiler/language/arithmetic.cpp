@@ -8,7 +8,7 @@ namespace {
 
 using enum ir::Operator;
 
-bool is_one_of(ir::Operator op, std::initializer_list<ir::Operator> ops) { return std::ranges::count(ops, op) > 0; }
+bool is_one_of(ir::Operator op, std::initializer_list<ir::Operator> ops) { return std::ranges::contains(ops, op); }
 bool is_bitwise(ir::Operator op) { return is_one_of(op, {bit_and, bit_or, bit_xor, shift_left, shift_right}); }
 bool keeps_booleans(ir::Operator op) { return is_one_of(op, {bit_and, bit_or, bit_xor, bit_not}); }
 bool is_rounding(ir::Operator op) { return is_one_of(op, {floor, ceil, round}); }

@@ -17,7 +17,7 @@ template <class Entries>
 void check_names(const Entries& given, const std::vector<std::string>& known, std::string_view kind,
                  const syntax::Def& def) {
   for (const auto& [name, entry] : given) {
-    if (std::ranges::count(known, name) > 0) continue;
+    if (std::ranges::contains(known, name)) continue;
     if (known.empty()) refuse("{} has no {}s, but {} is given", def.name.text(), kind, name);
     refuse("{} has no {} {}{}\nits {}s are {}", def.name.text(), kind, name, suggestion(name, known), kind,
            fmt::join(known, ", "));
@@ -38,7 +38,7 @@ ir::Program bind(const Request& request) {
   syntax::Module user = user_module(request.source, request.file_name);
   const syntax::Def& def = find_def(user, request.op);
   std::vector<std::string> tensor_names = names_of(def.inputs);
-  std::ranges::copy(names_of(def.outputs), std::back_inserter(tensor_names));
+  tensor_names.append_range(names_of(def.outputs));
   check_names(request.tensors, tensor_names, "tensor", def);
   check_names(request.params, names_of(def.parameters), "parameter", def);
 

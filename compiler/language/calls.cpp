@@ -27,7 +27,7 @@ bool varies(const Value& value) {
 ir::Expr derivative(const ir::Expr& value, const ir::Expr& unknown, const Span& span) {
   if (!is_real(value.type())) return ir::constant(unknown.type(), 0.0);
   const auto holds_unknown = [&](const ir::Expr& leaf) {
-    return std::ranges::count(ir::post_order({&leaf, 1}), unknown) > 0;
+    return std::ranges::contains(ir::post_order({&leaf, 1}), unknown);
   };
   std::vector<ir::Adjoint> parts;
   for (auto& [leaf, adjoint] : ir::pull_back(value, {.value = ir::constant(value.type(), 1.0)}, holds_unknown)) {

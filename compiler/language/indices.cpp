@@ -81,7 +81,7 @@ void IndexInference::declare(const std::vector<syntax::Index>& indices) {
     const LengthId extent = index.extent ? read(*index.extent) : std::nullopt;
     opened.push_back({index.name.text(), index.is_pack ? meet(new_length(), extent) : std::nullopt, &index});
   }
-  locals_.insert(locals_.end(), opened.begin(), opened.end());
+  locals_.append_range(opened);
 }
 
 IndexInference::LengthId IndexInference::read(const syntax::Node& node) {

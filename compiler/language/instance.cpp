@@ -31,7 +31,7 @@ void refuse_foreign_type(const Span& name) {
   constexpr std::string_view kKinds[] = {"f", "fp", "float", "bf", "bfloat", "i", "int", "u", "uint"};
   constexpr std::string_view kWidths[] = {"4", "8", "16", "32", "64", "128"};
   if (find_dtype(name.text())) return;
-  const auto is_in = [](const auto& list, std::string_view text) { return std::ranges::count(list, text) > 0; };
+  const auto is_in = [](const auto& list, std::string_view text) { return std::ranges::contains(list, text); };
   const std::string text = lowercase(name.text());
   const std::size_t digits = text.find_last_not_of("0123456789") + 1;
   if (is_in(kWords, text) || (is_in(kKinds, text.substr(0, digits)) && is_in(kWidths, text.substr(digits)))) {
@@ -326,7 +326,7 @@ class Instance {
     for (std::size_t place = 0; place < call.arguments.size(); ++place) {
       const syntax::Node& value = *call.arguments[place].value;
       const std::string_view name = argument_name(call, place, callee);
-      if (std::ranges::count(seen, name) > 0) fail(value.span, "{} of {} is given twice", name, callee.name.text());
+      if (std::ranges::contains(seen, name)) fail(value.span, "{} of {} is given twice", name, callee.name.text());
       seen.push_back(name);
       if (!find_named(callee.inputs, name)) {
         invocation.parameters.emplace(name, evaluator_.constant(value, scope_));
@@ -343,7 +343,7 @@ class Instance {
       const std::string_view name = argument.name->text();
       if (find_named(callee.inputs, name) || find_named(callee.parameters, name)) return name;
       std::vector<std::string> known = names_of(callee.inputs);
-      std::ranges::copy(names_of(callee.parameters), std::back_inserter(known));
+      known.append_range(names_of(callee.parameters));
       fail(*argument.name, "{} has no tensor or parameter {}{}", callee.name.text(), name, suggestion(name, known));
     }
     if (place < call.semicolon && place < callee.inputs.size()) return callee.inputs[place].name.text();

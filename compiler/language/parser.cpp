@@ -43,7 +43,7 @@ int level_of(const Token& token) {
   if (token.kind != Token::Kind::symbol) return -1;
   const std::string_view text = token.text();
   for (int level = 0; level < kUnaryLevel; ++level) {
-    if (std::ranges::count(kLevels[level].symbols, text) > 0) return level;
+    if (std::ranges::contains(kLevels[level].symbols, text)) return level;
   }
   return -1;
 }
@@ -324,7 +324,7 @@ class Parser {
     expect("(");
     Call result{.callee = callee, .arguments = separated(&Parser::argument, ")", ";")};
     result.semicolon = result.arguments.size();
-    if (accept(";")) std::ranges::copy(separated(&Parser::argument, ")"), std::back_inserter(result.arguments));
+    if (accept(";")) result.arguments.append_range(separated(&Parser::argument, ")"));
     expect(")");
     return make(start, std::move(result));
   }

@@ -82,8 +82,7 @@ std::optional<std::size_t> DeclaredShape::length_met(std::string_view name) {
   std::vector<const syntax::Node*> places;
   for (const syntax::Let& let : def_.lets) places.push_back(let.value);
   for (const syntax::Require& requirement : def_.requirements) places.push_back(requirement.condition);
-  for (const syntax::TensorDeclaration& output : def_.outputs)
-    std::ranges::copy(output.shape, std::back_inserter(places));
+  for (const syntax::TensorDeclaration& output : def_.outputs) places.append_range(output.shape);
   for (const syntax::Node* place : places) {
     if (const auto length = length_met(name, *place)) return length;
   }

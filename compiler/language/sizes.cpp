@@ -55,7 +55,7 @@ void Sizes::require(const ir::Expr& condition, const Span& span, const std::stri
       if (const auto holds = is_uniform(part) ? slack_of(part) : std::nullopt) slack = max(*slack, -1 - *holds);
     }
   }
-  if (slack->range().low >= 0 || std::ranges::count(requirements_, *slack, &ir::Requirement::slack) > 0) return;
+  if (slack->range().low >= 0 || std::ranges::contains(requirements_, *slack, &ir::Requirement::slack)) return;
   if (typical(*slack).constant() < 0)
     fail(span, "with run-time sizes, {}, which the typical ones do not meet", message);
   requirements_.push_back({*slack, message});
@@ -71,7 +71,7 @@ void Sizes::finish(ir::Program& program) && {
   for (const ir::Size& size : sizes_) known.push_back(pack_of(size.name));
   known.erase(std::unique(known.begin(), known.end()), known.end());
   for (const std::string& name : dynamic_.names) {
-    if (std::ranges::count(known, name) > 0 || std::ranges::count(sizes_, name, &ir::Size::name) > 0) continue;
+    if (std::ranges::contains(known, name) || std::ranges::contains(sizes_, name, &ir::Size::name)) continue;
     refuse("{} cannot be dynamic: {} takes no size of that name from its tensors{}\nit takes {}", name, program.name,
            suggestion(name, known), known.empty() ? "none" : fmt::to_string(fmt::join(known, ", ")));
   }

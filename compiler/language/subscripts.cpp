@@ -145,7 +145,7 @@ Number Evaluator::read(const Tensor& tensor, const syntax::Subscript& subscript,
   if (const auto* absent = std::get_if<Number>(&tensor.contents)) return *absent;
   const Arguments positions = expand_subscripts(subscript, tensor, span, scope);
   Number unreachable{ir::cast(tensor.type, static_integer(0).expr)};
-  if (std::ranges::count(guards_, ir::boolean(false)) > 0) return unreachable;
+  if (std::ranges::contains(guards_, ir::boolean(false))) return unreachable;
 
   std::vector<ir::Index> indices;
   std::vector<std::pair<ir::Variable, ir::Expr>> computed;
@@ -163,7 +163,7 @@ Number Evaluator::read(const Tensor& tensor, const syntax::Subscript& subscript,
     known = std::find_if(known, end, [&](const auto& entry) { return entry.second.range() == range; });
     if (known == end) known = computed_subscripts_.emplace(value, ir::Variable("at", range));
     indices.emplace_back(known->second);
-    if (std::ranges::count(computed, std::pair(known->second, value)) == 0) computed.emplace_back(known->second, value);
+    if (!std::ranges::contains(computed, std::pair(known->second, value))) computed.emplace_back(known->second, value);
   }
   ir::Expr element = ir::access(std::get<ir::TensorId>(tensor.contents), tensor.type, std::move(indices));
   for (const auto& [variable, value] : computed) element = ir::bind(variable, value, element);

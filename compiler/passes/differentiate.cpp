@@ -162,7 +162,7 @@ class Differentiator {
 
     if (const auto* reduce = tensor.definition->value.as<ir::Reduce>()) {
       adjoint = through_reduction(id, *reduce, std::move(adjoint));
-      variables.insert(variables.end(), reduce->variables.begin(), reduce->variables.end());
+      variables.append_range(reduce->variables);
       value = reduce->term;
     }
     for (auto& [read, part] : reads_under(value, adjoint)) {
@@ -260,7 +260,7 @@ std::vector<TensorId> find_inputs(const ir::Program& program, const std::vector<
     }
     const DType type = program.tensors[id].type.dtype;
     if (!is_real(type)) refuse("there is no gradient with respect to {}: it is {}, and not real", name, name_of(type));
-    if (std::ranges::count(ids, id) > 0) refuse("the gradient with respect to {} is asked for twice", name);
+    if (std::ranges::contains(ids, id)) refuse("the gradient with respect to {} is asked for twice", name);
     ids.push_back(id);
   }
   return ids;

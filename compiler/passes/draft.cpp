@@ -18,7 +18,7 @@ constexpr double kMaxNestedTerms = 4;
 constexpr int64_t kMaxStoredElements = int64_t{1} << 29;
 
 bool contains(const Variables& variables, const Variable& variable) {
-  return std::ranges::find(variables, variable) != variables.end();
+  return std::ranges::contains(variables, variable);
 }
 
 Variables without(Variables variables, const Variables& unwanted) {
@@ -45,7 +45,7 @@ bool Draft::in_domain(const Variables& variables) const { return without(variabl
 
 bool Draft::is_inside_reduction(const Expr& read) const {
   const std::vector<Expr> inside = find_all<Access>(find_all<Reduce>(values_of(group_)));
-  return std::ranges::find(inside, read) != inside.end();
+  return std::ranges::contains(inside, read);
 }
 
 /// The variables of one of the anchor's reductions, if `variables` are those and the row.

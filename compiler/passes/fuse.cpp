@@ -117,7 +117,7 @@ class Grouper {
     const std::string_view objection = readers.empty() ? "" : entries_[first_reader].draft.absorb(applicant);
     const int home = !readers.empty() && objection.empty() ? first_reader : find_home(applicant, first_reader);
     Entry& entry = entries_[home];
-    entry.fused.insert(statement.inlined.begin(), statement.inlined.end());
+    entry.fused.insert_range(statement.inlined);
     if (home == first_reader && !applicant.must_store) {
       entry.fused.insert(id);
     } else if (tensor.role == Role::intermediate) {

@@ -18,7 +18,7 @@ std::vector<Window> windows_of(const Expr& read, const Reduce& reduction) {
   std::vector<Window> windows;
   for (const Index& subscript : subscripts_of(read)) {
     std::vector<Variable> pair = subscript.variables();
-    const auto is_tap = [&](const Variable& variable) { return std::ranges::count(reduction.variables, variable) > 0; };
+    const auto is_tap = [&](const Variable& variable) { return std::ranges::contains(reduction.variables, variable); };
     if (pair.size() != 2 || std::ranges::partition(pair, is_tap).size() != 1 || pair[0].extent() > kMostTaps) continue;
     // A dilated window's taps meet different elements.
     if (std::abs(subscript.coefficient(pair[0]).value_or(1)) != 1) continue;

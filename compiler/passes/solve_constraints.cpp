@@ -86,7 +86,7 @@ std::optional<Step> split_variable(const Index& equality, const std::vector<Vari
     const int64_t offset = atom.left().constant();
     const int64_t divisor = atom.right().constant();
     const std::optional<Variable> k = (atom.left() - offset).as_variable();
-    if (!k || std::ranges::count(variables, *k) == 0 || most_values(*k) <= divisor) continue;
+    if (!k || !std::ranges::contains(variables, *k) || most_values(*k) <= divisor) continue;
     const Variable high(k->name() + "_high", divide_up(k->size() + offset, divisor));
     const Variable low(k->name() + "_low", divisor);
     if (most_values(high) >= most_values(*k)) continue;
@@ -166,7 +166,7 @@ Expr take_step(const Reduce& node, const Expr& equality, const Step& step) {
     if (condition != equality) conditions.push_back(substitute(condition, substitution));
   }
   std::vector<Variable> variables = node.variables;
-  variables.insert(variables.erase(std::ranges::find(variables, step.variable)), step.fresh.begin(), step.fresh.end());
+  variables.insert_range(variables.erase(std::ranges::find(variables, step.variable)), step.fresh);
   return reduce(node.reducer, std::move(variables), conjunction(conditions), substitute(node.term, substitution),
                 node.position.substitute(substitution));
 }

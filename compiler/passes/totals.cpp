@@ -46,7 +46,7 @@ bool may_have_totals(const Group& group, const Group& sums, const Program& progr
 std::optional<Substitution> pair_points(const Group& sums, const Reduce& sum, const Group& rows,
                                         const Program& program) {
   std::vector<Variable> variables = sums.domain;
-  variables.insert(variables.end(), sum.variables.begin(), sum.variables.end());
+  variables.append_range(sum.variables);
   std::vector<Expr> ours = find_all<Access>(values_of(rows));
   for (const Store& store : rows.stores) ours.push_back(access(store.tensor, store.value.type(), store.subscripts));
   for (const Expr& theirs : find_all<Access>({&sum.term, 1})) {
@@ -133,7 +133,7 @@ std::optional<Group> joined(Group rows, const Group& sums, std::span<const Group
         note = program.tensors[id].name + " is stored only if the totals are reduced afterwards";
     }
   }
-  rows.notes.insert(rows.notes.end(), sums.notes.begin(), sums.notes.end());
+  rows.notes.append_range(sums.notes);
   rows.totals = std::make_shared<const Totals>(std::move(*totals));
   return rows;
 }

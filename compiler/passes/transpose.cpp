@@ -35,7 +35,7 @@ class Transposer {
  private:
   std::optional<Variable> unsolved(const Index& index) const {
     const std::optional<Variable> variable = index.as_variable();
-    return variable && std::ranges::count(variables_, *variable) > 0 ? variable : std::nullopt;
+    return variable && std::ranges::contains(variables_, *variable) ? variable : std::nullopt;
   }
 
   void replace(const Variable& variable, const Index& value) {

@@ -195,7 +195,7 @@ class Search {
       compiled_.pop_front();
       if (next.outcome != Outcome::correct) {
         trials_.push_back(std::move(next));
-      } else if (std::ranges::count(trials_, next.schedules, &Trial::schedules) == 0) {
+      } else if (!std::ranges::contains(trials_, next.schedules, &Trial::schedules)) {
         screen(next);
       }
     }
@@ -235,7 +235,7 @@ class Search {
       if (timed.outcome != Outcome::correct && trial == field.front()) throw DefaultFailed{timed};
       trial->outcome = timed.outcome;
       trial->message = timed.message;
-      trial->final_samples.insert(trial->final_samples.end(), timed.samples.begin(), timed.samples.end());
+      trial->final_samples.append_range(timed.samples);
       if (timed.outcome != Outcome::correct) tuning_.best = 0;
     }
     std::erase_if(field, [](const Trial* trial) { return trial->outcome != Outcome::correct; });

@@ -86,7 +86,7 @@ std::vector<Knobs> combinations(const TuneSpec& tune) {
 bool lies_in(const TuneSpec& tune, const Schedule& schedule) {
   return std::ranges::all_of(schedule.knobs, [&](const auto& knob) {
     const auto listed = tune.space.find(knob.first);
-    return listed == tune.space.end() || std::ranges::count(listed->second, knob.second) > 0;
+    return listed == tune.space.end() || std::ranges::contains(listed->second, knob.second);
   });
 }
 
@@ -101,7 +101,7 @@ std::set<std::int64_t> steps_from(std::int64_t value) {
 
 std::size_t differences(const Schedule& a, const Schedule& b) {
   if (a.template_name != b.template_name) return SIZE_MAX;
-  return std::ranges::count_if(a.knobs, [&](const auto& knob) { return std::ranges::count(b.knobs, knob) == 0; });
+  return std::ranges::count_if(a.knobs, [&](const auto& knob) { return !std::ranges::contains(b.knobs, knob); });
 }
 
 }  // namespace

@@ -71,7 +71,7 @@ std::vector<Knobs> search(const Problem& problem, const Knobs& fixed) {
     knobs["pack"] = pack;
     const Blocking blocking(gemm, problem.target, knobs);
     if (!allows(fixed, "pack", pack) || blocking.job_bytes() > kMostJobBytes ||
-        std::ranges::count(seen, std::pair(blocking.tiles, pack)) > 0)
+        std::ranges::contains(seen, std::pair(blocking.tiles, pack)))
       return;
     seen.emplace_back(blocking.tiles, pack);
     candidates.add(knobs, estimate_cycles(blocking, problem.target));

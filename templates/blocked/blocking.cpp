@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <functional>
-#include <numeric>
 
 #include "templates/candidates.h"
 
@@ -25,12 +24,12 @@ int64_t even_tile(int64_t extent, int64_t most) {
 
 bool is_in_window(const Gemm& gemm, AxisId axis) {
   return std::ranges::any_of(gemm.left.dimensions, [&](const Dimension& dimension) {
-    return dimension.members.size() > 1 && std::ranges::count(dimension.members, axis, &Dimension::Member::axis) > 0;
+    return dimension.members.size() > 1 && std::ranges::contains(dimension.members, axis, &Dimension::Member::axis);
   });
 }
 
 Axes joined(Axes first, const Axes& second) {
-  first.insert(first.end(), second.begin(), second.end());
+  first.append_range(second);
   return first;
 }
 
@@ -154,7 +153,7 @@ std::vector<int64_t> Blocking::patch_shape() const {
 
 int64_t Blocking::patch_elements() const {
   const std::vector<int64_t> shape = patch_shape();
-  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>());
+  return std::ranges::fold_left(shape, int64_t{1}, std::multiplies<>());
 }
 
 int64_t Blocking::sum_elements() const {

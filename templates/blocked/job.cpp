@@ -173,7 +173,7 @@ class Job {
     const Index row = first_row(counters) + first + layout.registers[0];
     const Index column = first_column(counters) + Index(layout.registers[1]) * blocking_.lanes + layout.lane;
     layout.coordinates = tile_.offsets(blocking_.rows, row);
-    layout.coordinates.insert(layout.coordinates.end(), counters.begin(), counters.end());
+    layout.coordinates.append_range(counters);
     layout.coordinates.emplace_back(tile_.offset(blocking_.lane_axis), column);
     layout.coordinates.emplace_back(row_, row);
     layout.bounds.push_back(Condition::less(row, blocking_.size(blocking_.rows)));

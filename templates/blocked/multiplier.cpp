@@ -30,7 +30,7 @@ int64_t unrolling(int64_t steps) {
 /// registers that the sums need.
 bool overlap_along(const std::vector<Index>& rows, const ir::Variable& offset) {
   return std::ranges::any_of(
-      rows, [&](const Index& place) { return std::ranges::count(rows, place.substitute({{offset, offset + 1}})) > 0; });
+      rows, [&](const Index& place) { return std::ranges::contains(rows, place.substitute({{offset, offset + 1}})); });
 }
 
 }  // namespace

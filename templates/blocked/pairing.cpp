@@ -1,7 +1,6 @@
 #include "templates/blocked/pairing.h"
 
 #include <algorithm>
-#include <iterator>
 #include <unordered_map>
 
 namespace kiln::templates::blocked {
@@ -32,14 +31,14 @@ bool masks_terms(const ir::Program& program, const Gemm& gemm, const contraction
   std::vector<ir::Condition> edges;
   for (const Expr& read : ir::find_all<ir::Access>({&operand.value, 1})) {
     const ir::Access& access = *read.as<ir::Access>();
-    std::ranges::move(bounds(program.tensors[access.tensor].type, access.subscripts), std::back_inserter(edges));
+    edges.append_range(bounds(program.tensors[access.tensor].type, access.subscripts));
   }
   return std::ranges::any_of(operand.conditions, [&](const ir::Condition& condition) {
     const auto follows_role = [&](const contraction::Dimension& dimension) {
       return condition.index().uses(dimension.variable) && dimension.members.size() == 1 &&
              gemm.axes[dimension.members.front().axis].role == role;
     };
-    return std::ranges::any_of(operand.dimensions, follows_role) && std::ranges::count(edges, condition) == 0;
+    return std::ranges::any_of(operand.dimensions, follows_role) && !std::ranges::contains(edges, condition);
   });
 }
 

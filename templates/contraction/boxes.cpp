@@ -142,7 +142,7 @@ std::vector<Box> promising_boxes(const Gemm& gemm, Role role, const kir::Multipl
   std::vector<Box> boxes;
   for (int64_t capacity : kCapacities[static_cast<int>(role)]) {
     const std::optional<Box> box = search.best(capacity);
-    if (box && std::ranges::count(boxes, *box) == 0) boxes.push_back(*box);
+    if (box && !std::ranges::contains(boxes, *box)) boxes.push_back(*box);
   }
   return boxes;
 }

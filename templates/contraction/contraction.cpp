@@ -53,7 +53,7 @@ std::vector<AxisId> order_of_parts(const Tiling& tiling) {
                        (tiling.tiles[row] >= 8 || tiling.count(Role::row) == 1);
   std::vector<AxisId> order;
   for (Role role : {by_rows ? Role::row : Role::column, Role::column, Role::row, Role::batch})
-    std::ranges::copy(tiling.order(role), std::back_inserter(order));
+    order.append_range(tiling.order(role));
   return order;
 }
 

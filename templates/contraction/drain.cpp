@@ -93,7 +93,7 @@ void Drain::for_results(const Crew& crew, const Job& job, const Action& action) 
   const ir::Substitution joined = join_short_first(positions);
   for (auto& [variable, index] : offsets) index = index.substitute(joined);
   ir::Layout dealt = sweep(positions, 1, crew, std::max(kShortestRun, kBankBytes / 2 / vector / bytes));
-  std::ranges::copy(neighbours, std::back_inserter(dealt.registers));
+  dealt.registers.append_range(neighbours);
   for (auto& [variable, index] : offsets) index = index.substitute(dealt.coordinates);
   dealt.coordinates = std::move(offsets);
   const Variable trip = roll_up(dealt, kResultsAtOnce);

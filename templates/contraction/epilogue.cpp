@@ -112,7 +112,7 @@ class Epilogue {
     for (int64_t below = 1; AxisId axis : gemm_.axes_of(Role::depth)) {
       axes.emplace_back(gemm_.axes[axis].variable, corner[axis] + Index(term) / below % tiling_.tiles[axis]);
       // The axis over merged groups is not the sum's own, and each term counts once.
-      const bool is_own = std::ranges::count(sum.variables, gemm_.axes[axis].variable) > 0;
+      const bool is_own = std::ranges::contains(sum.variables, gemm_.axes[axis].variable);
       tests.push_back(ir::test(Condition::less(axes.back().second, is_own ? gemm_.axes[axis].extent() : 1)));
       below *= tiling_.tiles[axis];
     }

@@ -50,7 +50,7 @@ std::vector<Axis> sort_axes(const Problem& problem, const ir::Substitution& doma
   const ir::Store& store = problem.group.stores.front();
   const Index output =
       typical(position(problem.program.tensors[store.tensor].type, store.subscripts)).substitute(domain);
-  const auto is_summed = [&](const Variable& variable) { return std::ranges::count(summed, variable) > 0; };
+  const auto is_summed = [&](const Variable& variable) { return std::ranges::contains(summed, variable); };
   std::vector<Axis> axes;
   for (const auto& [original, index] : domain) {
     for (const Variable& variable : index.variables()) {
@@ -160,7 +160,7 @@ Operand trimmed(Operand operand, const std::vector<Gate>& gates, const std::vect
     for (Dimension& dimension : operand.dimensions) {
       Index part;
       for (const auto& member : dimension.members)
-        part = part + (std::ranges::count(gate.axes, member.axis) > 0 ? member.part : 0);
+        part = part + (std::ranges::contains(gate.axes, member.axis) ? member.part : 0);
       std::vector<int64_t> used;
       for (const std::vector<int64_t>& values : gate.open) {
         ir::Substitution point;

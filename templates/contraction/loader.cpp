@@ -14,7 +14,7 @@ using kir::HardwareOp;
 /// A box has one piece of every line.
 std::vector<BoxCopy::Side> sides_of_panel(const Tiling& tiling) {
   std::vector<AxisId> depth = tiling.order(Role::depth);
-  std::ranges::copy(tiling.gemm.axes_of(Role::batch), std::back_inserter(depth));
+  depth.append_range(tiling.gemm.axes_of(Role::batch));
   const std::vector<AxisId> columns = tiling.order(Role::column);
   const std::vector<Dimension>& dimensions = tiling.gemm.right.dimensions;
   std::vector<BoxCopy::Side> sides = {{0, tiling.panel.piece}};
@@ -140,7 +140,7 @@ ir::Layout Loader::panel_layout() const {
 void Loader::start_panel(const Index& start, const Corner& corner, const std::vector<Condition>& wanted) {
   const Operand& right = tiling_.gemm.right;
   ir::Layout layout = panel_layout();
-  layout.bounds.insert(layout.bounds.end(), wanted.begin(), wanted.end());
+  layout.bounds.append_range(wanted);
   const ir::Substitution axes = space_.axes(corner);
   for (int64_t number = 0; number < tiling_.slices; ++number) {
     ir::Substitution dimensions;
@@ -155,7 +155,7 @@ void Loader::start_panel(const Index& start, const Corner& corner, const std::ve
 void Loader::start_packed_panel(const Index& start, const Corner& corner, const std::vector<Condition>& wanted) {
   const ir::Variable position("position", tiling_.panels_elements());
   ir::Layout layout = sweep({position}, tiling_.panel.chunk, crew_);
-  layout.bounds.insert(layout.bounds.end(), wanted.begin(), wanted.end());
+  layout.bounds.append_range(wanted);
   const Index source = space_.panel_number(corner) * position.extent();
   copy(Points(emitter_, layout, layout.lanes()), *packed_, source + position, {}, panels_, start + position);
 }

@@ -96,7 +96,7 @@ std::vector<Dimension::Member> members_of(const Index& position, const std::vect
 }
 
 void require(std::vector<Condition>& conditions, const Condition& condition) {
-  if (condition.decide() != true && std::ranges::count(conditions, condition) == 0) conditions.push_back(condition);
+  if (condition.decide() != true && !std::ranges::contains(conditions, condition)) conditions.push_back(condition);
 }
 
 void require_within(std::vector<Condition>& conditions, const Index& index, ir::Interval range) {

@@ -10,7 +10,7 @@ std::vector<ir::Variable> domain_in_order(const Gemm& gemm, const std::vector<Ax
   std::vector<ir::Variable> order;
   for (const AxisId axis : axes) {
     for (const auto& [variable, index] : gemm.domain) {
-      if (index.uses(gemm.axes[axis].variable) && std::ranges::count(order, variable) == 0) {
+      if (index.uses(gemm.axes[axis].variable) && !std::ranges::contains(order, variable)) {
         order.insert(order.begin(), variable);
       }
     }

@@ -18,7 +18,7 @@ Index define(kir::Builder& builder, const std::string& name, const Index& index)
 }
 
 Substitution operator+(Substitution a, const Substitution& b) {
-  a.insert(a.end(), b.begin(), b.end());
+  a.append_range(b);
   return a;
 }
 

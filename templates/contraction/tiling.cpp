@@ -218,7 +218,7 @@ int64_t Tiling::size(Role role) const {
 }
 
 bool Tiling::is_gated(AxisId axis) const {
-  return std::ranges::any_of(gates, [&](const Gate* gate) { return std::ranges::count(gate->axes, axis) > 0; });
+  return std::ranges::any_of(gates, [&](const Gate* gate) { return std::ranges::contains(gate->axes, axis); });
 }
 
 bool Tiling::pads_panel() const { return size(Role::depth) < slice_depth || size(Role::column) < columns; }
@@ -244,7 +244,7 @@ std::vector<AxisId> Tiling::order(Role role) const {
 
 std::vector<AxisId> Tiling::output_order() const {
   std::vector<AxisId> axes;
-  for (Role role : {Role::column, Role::batch, Role::row}) std::ranges::copy(order(role), std::back_inserter(axes));
+  for (Role role : {Role::column, Role::batch, Role::row}) axes.append_range(order(role));
   std::ranges::sort(axes, {}, [&](AxisId axis) { return gemm.axes[axis].output_stride; });
   return axes;
 }

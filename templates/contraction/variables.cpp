@@ -152,7 +152,7 @@ std::vector<Window> spread_taps(ir::Substitution& domain, const Expr& sum, int f
   for (std::size_t i = access != nullptr ? access->subscripts.size() : 0; i-- > 0 && std::ssize(windows) < count;) {
     const Index subscript = access->subscripts[i].substitute(domain);
     std::vector<Variable> pair = subscript.variables();
-    const auto is_summed = [&](const Variable& variable) { return std::ranges::count(reduce.variables, variable) > 0; };
+    const auto is_summed = [&](const Variable& variable) { return std::ranges::contains(reduce.variables, variable); };
     if (pair.size() != 2 || std::ranges::partition(pair, is_summed).size() != 1) continue;
     const Variable& tap = pair.front();
     const Variable& row = pair.back();

@@ -59,7 +59,7 @@ std::vector<Variable> Scatter::bins() const {
   return variables;
 }
 
-bool Scatter::is_bin(const Variable& variable) const { return std::ranges::count(keys, variable, &Key::bin) > 0; }
+bool Scatter::is_bin(const Variable& variable) const { return std::ranges::contains(keys, variable, &Key::bin); }
 
 bool Scatter::moves_keys(const Variable& variable) const {
   return std::ranges::any_of(keys, [&](const Key& key) { return key.bin == variable || key.value.uses(variable); });

@@ -31,7 +31,7 @@ struct Scatter {
 std::vector<Scatter> find_scatters(const ir::Group& group);
 
 inline std::vector<ir::Variable> joined(std::vector<ir::Variable> outer, std::span<const ir::Variable> inner) {
-  outer.insert(outer.end(), inner.begin(), inner.end());
+  outer.append_range(inner);
   return outer;
 }
 

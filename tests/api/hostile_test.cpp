@@ -28,7 +28,7 @@ TEST_CASE("compiling and running on the host install no signal handler") {
   };
   const auto before = handlers();
   CHECK(run_on_ramp(compile(scale_spec(3), Device::open("cpu"), {.cache = false})) == ramp(3, 2));
-  CHECK(emit(scale_spec(3), kPtx, Stage::ptx).find(".entry") != std::string::npos);
+  CHECK(emit(scale_spec(3), kPtx, Stage::ptx).contains(".entry"));
   CHECK(handlers() == before);
 }
 
@@ -63,7 +63,7 @@ TEST_CASE("a view that is offset, reversed or broadcast still gets vector code")
   for (const TensorSpec& view : {TensorSpec{.offset = 1}, {.strides = {{64, -1}}}, {.strides = {{0, 1}}}}) {
     Spec spec = scale_spec(0);
     spec.tensors["x"] = {.dtype = DType::f32, .shape = {{4096, 64}}, .strides = view.strides, .offset = view.offset};
-    CHECK(emit(spec, kPtx, Stage::ptx).find("st.global.v4.f32") != std::string::npos);
+    CHECK(emit(spec, kPtx, Stage::ptx).contains("st.global.v4.f32"));
   }
 }
 
@@ -74,20 +74,20 @@ TEST_CASE("PTX joins conditions as predicates, since NVIDIA's assembler can misr
   })",
                            "f32[1024, 2]");
   const std::string ptx = emit(spec, kPtx, Stage::ptx);
-  CHECK(ptx.find("or.pred") != std::string::npos);
+  CHECK(ptx.contains("or.pred"));
 }
 
 TEST_CASE("PTX negates no integer, since NVIDIA's assembler can drop that before a min or max") {
   const Spec spec =
       with_x("def least(x: T[N, 3]) -> (y: T[N]) { y[i] = min(-x[i, 0], -x[i, 1], -x[i, 2]) }", "i32[1000, 3]");
   const std::string ptx = emit(spec, kPtx, Stage::ptx);
-  CHECK(ptx.find("min.s32") != std::string::npos);
-  CHECK(ptx.find("neg.s") == std::string::npos);
+  CHECK(ptx.contains("min.s32"));
+  CHECK(!ptx.contains("neg.s"));
 }
 
 TEST_CASE("PTX keeps the sign of a choice between -1 and 0 that becomes a real") {
   const Spec spec = with_x("def f(x: T[N]) -> (y: T[N]) { y[i] = if i64(x[i]) + 15 == i then 0 else -1 }", "f32[3]");
-  CHECK(emit(spec, kPtx, Stage::ptx).find("0fBF800000") != std::string::npos);
+  CHECK(emit(spec, kPtx, Stage::ptx).contains("0fBF800000"));
 }
 
 TEST_CASE("a tensor may have more than 2^31 elements") {
@@ -127,7 +127,7 @@ TEST_CASE("names and comments of the user's stay text") {
 
 TEST_CASE("a tensor may have the name of a function that a GPU's driver supplies") {
   const Spec spec = with_x("def f(x: T[N]) -> (exp2: T[N]) { exp2[i] = gelu(x[i]) + exp(x[i]) }", "f32[5]");
-  CHECK(emit(spec, {"opencl"}, Stage::opencl).find("restrict exp2_,") != std::string::npos);
+  CHECK(emit(spec, {"opencl"}, Stage::opencl).contains("restrict exp2_,"));
 }
 
 TEST_CASE("the generated code opens with the program, unless that is long") {

@@ -106,7 +106,7 @@ void check_ptx(const std::function<kir::Kernel(const Target&)>& make_kernel) {
   for (const auto& [architecture, assembled] : {std::pair{"sm_70", "sm_75"}, {"sm_90a", "sm_90a"}}) {
     const Target target = ptx_target(architecture);
     const std::string ptx = codegen::compile(source_of(make_kernel(target), target), target);
-    CHECK(ptx.find(".extern .func") == std::string::npos);
+    CHECK(!ptx.contains(".extern .func"));
     if (!has_ptxas) continue;
     const auto path = std::filesystem::temp_directory_path() / fmt::format("kiln_test_{}.ptx", getpid());
     write_file(path, ptx);

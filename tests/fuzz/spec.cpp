@@ -5,7 +5,7 @@
 
 void read_input(std::string_view input) {
   // A spec may name a file, and the fuzzer should read none.
-  if (input.find("file\"") != std::string_view::npos) return;
+  if (input.contains("file\"")) return;
   const std::string canonical = kiln::Spec::parse(input).json();
   kiln::ensure(kiln::Spec::parse(canonical).json() == canonical, "a canonical spec is read back as another");
 }

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <numeric>
 #include <random>
 
@@ -20,7 +21,7 @@ ir::Program gradient(Request forward, const Names& inputs) {
 }
 
 Values random_values(const std::vector<int64_t>& shape, std::mt19937& random) {
-  Values values(std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies()));
+  Values values(std::ranges::fold_left(shape, int64_t{1}, std::multiplies()));
   for (double& value : values) value = std::uniform_real_distribution(-1.5, 1.5)(random);
   return values;
 }

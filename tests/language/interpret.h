@@ -33,7 +33,7 @@ inline Input vector(const Values& values, DType dtype = DType::f32) { return {{s
 
 /// `program` is source, or the name of a library operation.
 inline Request request(const std::string& program, const Inputs& inputs = {}, const Params& params = {}) {
-  const bool is_name = program.find(' ') == std::string::npos;
+  const bool is_name = !program.contains(' ');
   Request result{
       .source = is_name ? "" : program, .file_name = "test.kiln", .op = is_name ? program : "", .params = params};
   for (const auto& [name, input] : inputs) result.tensors[name] = {.dtype = input.dtype, .shape = input.shape};
@@ -82,7 +82,7 @@ inline std::string refusal(const Request& refused) {
 }
 
 inline void check_contains(const std::string& message, const std::string& part) {
-  CHECK_MESSAGE(message.find(part) != std::string::npos, message, "\nlacks: ", part);
+  CHECK_MESSAGE(message.contains(part), message, "\nlacks: ", part);
 }
 
 /// The tolerance is relative, and absolute below `floor`. NaN matches NaN.

@@ -35,7 +35,7 @@ Partition partition(Writer& writer, const Axes& axes) {
 }
 
 Head head_of(Writer& writer, const Partition& parts) {
-  const bool is_empty = std::ranges::count(parts.reduced, 0, &Axis::extent) > 0;
+  const bool is_empty = std::ranges::contains(parts.reduced, 0, &Axis::extent);
   Head head{declared(parts.reduced), static_cast<double>(points(parts.reduced)), parts.reduced.size() == 1, is_empty};
   if (writer.choices.one_in(5)) {
     head.text += " where " + writer.condition(parts.kept + parts.reduced);

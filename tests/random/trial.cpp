@@ -171,7 +171,7 @@ std::string find_difference(const Case& tested, std::uint64_t seed, const Device
   for (const Fenced& tensor : tensors) tensor.upload(stream);
   kernel.launch(stream, inputs, outputs, tensors.back().on_device().origin());
   for (std::size_t i = 0; i < tensors.size(); ++i) {
-    if (tensors[i].download(stream, std::ranges::count(written, i) > 0)) continue;
+    if (tensors[i].download(stream, std::ranges::contains(written, i))) continue;
     return fmt::format("stray write: argument {} of {}, the last being the workspace", i, tensors.size());
   }
   for (std::size_t i = 0; i < outputs.size(); ++i) {

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <numeric>
 
@@ -24,14 +25,12 @@ std::string listed(const Items& items, const Text& text) {
   return all;
 }
 
-int64_t elements(const Tensor& tensor) {
-  return std::accumulate(tensor.shape.begin(), tensor.shape.end(), int64_t{1}, std::multiplies());
-}
+int64_t elements(const Tensor& tensor) { return std::ranges::fold_left(tensor.shape, int64_t{1}, std::multiplies()); }
 
 }  // namespace
 
 Axes operator+(Axes a, const Axes& b) {
-  a.insert(a.end(), b.begin(), b.end());
+  a.append_range(b);
   return a;
 }
 
@@ -263,7 +262,7 @@ Case Writer::finish() && {
       spec.same_as = twin->name;
       overwritable.erase(twin);
     }
-    if (tensor.is_input && (!spec.strides || std::ranges::count(*spec.strides, 0) == 0)) overwritable.push_back(tensor);
+    if (tensor.is_input && (!spec.strides || !std::ranges::contains(*spec.strides, 0))) overwritable.push_back(tensor);
     result.spec.tensors[tensor.name] = spec;
     result.values[tensor.name] = tensor.value;
     declarations[tensor.is_input ? 0 : 1].push_back(

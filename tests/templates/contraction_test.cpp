@@ -78,7 +78,7 @@ TEST_CASE("lines that start at odd addresses are copied with whatever lies aroun
   const Spec along_depth = layer("matmul", DType::f16, {{"a", {2, 20, 19}}, {"b", {2, 19, 8}}, {"y"}}, {});
   const Spec along_rows = layer("conv", DType::bf16, {{"x", {1, 8, 5, 13}}, {"w", {8, 8, 1, 2}}, {"y"}}, {});
   for (const Spec& spec : {with(along_depth, {{"swap", 0}, {"tile_b0", 1}}), with(along_rows, {{"tile_m0", 2}})}) {
-    CHECK(emit(with(spec, {{"pack", 1}}), {"ptx", "sm_90a"}, Stage::ptx).find("cp.async.ca") != std::string::npos);
+    CHECK(emit(with(spec, {{"pack", 1}}), {"ptx", "sm_90a"}, Stage::ptx).contains("cp.async.ca"));
     check_everywhere(spec);
   }
 }
@@ -99,7 +99,7 @@ TEST_CASE("further factors join an operand, and bytes are multiplied as 16-bit n
   check_everywhere(spec);
   spec.source = "def f(x: T[M, K], w: i8[N, K]) -> (y: T[M, N]) { y[m, n] = sum(k: 0.5 * x[m, k] * w[n, k]) }";
   spec.tensors["w"].dtype = DType::i8;
-  CHECK(emit(spec, {"ptx", "sm_90a"}, Stage::ptx).find("f32.f16.f16") != std::string::npos);
+  CHECK(emit(spec, {"ptx", "sm_90a"}, Stage::ptx).contains("f32.f16.f16"));
   check_everywhere(spec);
 }
 
@@ -183,7 +183,7 @@ TEST_CASE("sums that go straight to the output are not read before their last ro
                                                                                               {"tile_n0", 128},
                                                                                               {"tile_k0", 128},
                                                                                               {"stages", 4}});
-  CHECK(emit(spec, {"ptx", "sm_90a"}, Stage::ptx).find("@p exit") != std::string::npos);
+  CHECK(emit(spec, {"ptx", "sm_90a"}, Stage::ptx).contains("@p exit"));
   testing::on_devices({"cuda"}, [&](const Device& device) {
     if (device.info().architecture != "sm_90a") {
       MESSAGE("skipped: only sm_90a has relays");
@@ -196,7 +196,7 @@ TEST_CASE("sums that go straight to the output are not read before their last ro
 TEST_CASE("the copy engine brings only operands that are boxes of aligned memory") {
   Spec spec = with(layer("matmul", DType::f16, {{"a", {256, 128}}, {"b", {128, 64}}, {"y"}}, {}),
                    {{"box_left", 1}, {"swap", 0}});
-  CHECK(emit(spec, {"ptx", "sm_90a"}, Stage::ptx).find("cp.async.bulk.tensor") != std::string::npos);
+  CHECK(emit(spec, {"ptx", "sm_90a"}, Stage::ptx).contains("cp.async.bulk.tensor"));
   CHECK_THROWS_AS(emit(spec, {"ptx", "sm_80"}, Stage::kernel), UserError);
   spec.tensors["a"].offset = 1;
   CHECK_THROWS_AS(emit(spec, {"ptx", "sm_90a"}, Stage::kernel), UserError);
@@ -310,7 +310,7 @@ TEST_CASE("every geometry reaches the tensor cores") {
   for (int trial = 0; trial < kTrials; ++trial) {
     const Spec spec = random_layer(random);
     INFO(spec.json());
-    CHECK(emit(spec, {"ptx", "sm_90a"}, Stage::kernel).find("multiply") != std::string::npos);
+    CHECK(emit(spec, {"ptx", "sm_90a"}, Stage::kernel).contains("multiply"));
   }
 }
 
@@ -328,8 +328,8 @@ TEST_CASE("random geometries are right under schedules from all over the list") 
 
 TEST_CASE("older tensor cores get their own atoms") {
   const Spec spec = layer("conv", DType::f16, {{"x", {8, 32, 16, 16}}, {"w", {32, 32, 3, 3}}, {"y"}}, {}, true);
-  CHECK(emit(spec, {"ptx", "sm_80"}, Stage::ptx).find("mma.sync.aligned.m16n8k16") != std::string::npos);
-  CHECK(emit(spec, {"ptx", "sm_90a"}, Stage::ptx).find("wgmma.mma_async") != std::string::npos);
+  CHECK(emit(spec, {"ptx", "sm_80"}, Stage::ptx).contains("mma.sync.aligned.m16n8k16"));
+  CHECK(emit(spec, {"ptx", "sm_90a"}, Stage::ptx).contains("wgmma.mma_async"));
 }
 
 }  // namespace

@@ -32,7 +32,7 @@ void check_default(const std::string& expected, const Spec& spec, const std::str
   testing::on_devices(devices, [&](const Device& device) {
     if (device.info().is_gpu) return;
     CHECK(candidate_schedules(spec, device).back().front().template_name == expected);
-    CHECK(compile(spec, device).source().find(text) != std::string::npos);
+    CHECK(compile(spec, device).source().contains(text));
     for (const Accuracy& accuracy : check(spec, device)) CHECK_MESSAGE(accuracy.passed(), "off by ", accuracy.error);
   });
 }
@@ -172,7 +172,7 @@ TEST_CASE("a large output is streamed from any address, row by row") {
     std::fill_n(&expected[row * kColumns], std::min(row - 300, kColumns), 0);
   testing::on_devices({"cpu", "opencl"}, [&](const Device& device) {
     const Kernel kernel = compile(spec, device);
-    CHECK((kernel.source().find("nontemporal") != std::string::npos) == !device.info().is_gpu);
+    CHECK((kernel.source().contains("nontemporal")) == !device.info().is_gpu);
     std::vector<float> y(x.size(), -1);
     run_from_host(kernel, {{x.data(), DType::f32, {kRows, kColumns}}}, {{y.data(), DType::f32, {kRows, kColumns}}});
     CHECK(y == expected);

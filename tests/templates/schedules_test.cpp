@@ -204,7 +204,7 @@ TEST_CASE("only 16-bit results without cancellation get rough exponentials") {
   const auto is_rough = [](const std::string& type, const std::string& act) {
     const Spec spec = spec_of(R"("op": "activation", "params": {"act": ")" + act +
                               R"("}, "tensors": {"x": {"dtype": ")" + type + R"(", "shape": [64]}})");
-    return emit(spec, {"ptx"}, Stage::opencl).find("rough_") != std::string::npos;
+    return emit(spec, {"ptx"}, Stage::opencl).contains("rough_");
   };
   for (const char* act : {"sigmoid", "gelu", "softplus"}) CHECK(is_rough("bf16", act));
   CHECK_FALSE(is_rough("f32", "sigmoid"));
