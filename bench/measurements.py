@@ -1,6 +1,5 @@
 """What is measured of one case. Each function runs in a worker, and gives some fields of the case's row."""
 
-import fcntl
 import json
 import os
 import time
@@ -14,11 +13,13 @@ from unittest.mock import patch
 
 import torch
 from torch import Tensor
+from torch.backends import cudnn
 
 import kiln
-from cases import DTYPES, Case, Function, Problem, Spec
+from cases import DTYPES, Case, Function, Spec
 from problems import problem_of
 from timers import Rates, input_sets, measure_rates, microseconds
+from workers import turn
 
 Row = dict[str, Any]
 
@@ -32,7 +33,7 @@ class Subject:
 
     def __init__(self, case: Case, device: str) -> None:
         torch.manual_seed(0)
-        torch.backends.cudnn.benchmark = False
+        cudnn.deterministic = cudnn.benchmark = False
         self.problem = problem_of(case, device)
         self.inputs = list(self.problem.make_inputs().values())
         reference = self.problem.exact or self.problem.function
@@ -40,7 +41,7 @@ class Subject:
         self.references = [y.double() for y in several(reference(*self.problem.peer_inputs(wide)))]
         self.output_bytes = sum(y.numel() for y in self.references) * DTYPES[case["dtype"]].itemsize
         self.sets = input_sets(self.problem, self.output_bytes, self.inputs)
-        torch.backends.cudnn.allow_tf32 = case.get("tf32", False)
+        cudnn.allow_tf32 = case.get("tf32", False)
 
     def error(self, results: Tensor | Sequence[Tensor]) -> float:
         """That of the worst result, or NaN if any is."""
@@ -73,19 +74,24 @@ def of_eager_error(case: Case, device: str) -> Row:
     return {"peer_error": subject.error(subject.problem.function(*subject.problem.peer_inputs(subject.inputs)))}
 
 
-def inductor(problem: Problem, device: str) -> Function:
+@lru_cache(maxsize=1)
+def inductor_from_json(case: str, device: str) -> Function:
     torch.compiler.reset()
     options: dict[str, Any] = {"coordinate_descent_tuning": device == "cuda"}
-    return torch.compile(problem.function, dynamic=False, options=options)
+    return torch.compile(problem_of(json.loads(case), device).function, dynamic=False, options=options)
+
+
+def inductor(case: Case, device: str) -> Function:
+    return inductor_from_json(json.dumps(case), device)
 
 
 def of_peers(case: Case, device: str) -> Row:
     subject = subject_of(case, device)
-    torch.backends.cudnn.benchmark = True
+    cudnn.benchmark = True
     eager = [function for function in (subject.problem.function, subject.problem.dedicated) if function]
     sets = [subject.problem.peer_inputs(inputs) for inputs in subject.sets]
     row = {"pytorch": min(microseconds(function, sets) for function in eager)}
-    compiled = inductor(subject.problem, device)
+    compiled = inductor(case, device)
     start = time.perf_counter()
     result = compiled(*sets[0])
     row["inductor_compile_ms"] = 1e3 * (time.perf_counter() - start)
@@ -93,21 +99,22 @@ def of_peers(case: Case, device: str) -> Row:
 
 
 def warm_inductor(case: Case, device: str, turns: Path) -> Row:
-    """Compiles and tunes beside other processes, which lock the file `turns` to time their kernels one at a time."""
+    """Compiles and tunes beside other processes, which take turns to time their kernels."""
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # every core has a process already
     from torch._inductor.runtime.benchmarking import benchmarker  # which reads that variable
 
     benchmark = benchmarker.benchmark
 
     def in_turn(*arguments: Any, **keywords: Any) -> Any:
-        with turns.open("w") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
+        with turn(turns):
             return benchmark(*arguments, **keywords)
 
-    torch.backends.cudnn.allow_tf32 = case.get("tf32", False)
     problem = problem_of(case, device)
+    inputs = problem.peer_inputs(list(problem.make_inputs().values()))
+    # PyTorch remembers cuDNN's algorithms apart for each value of `deterministic`, so the later search starts afresh.
+    cudnn.deterministic, cudnn.benchmark, cudnn.allow_tf32 = True, False, case.get("tf32", False)
     with patch.object(benchmarker, "benchmark", in_turn):
-        inductor(problem, device)(*problem.peer_inputs(list(problem.make_inputs().values())))
+        inductor(case, device)(*inputs)
     return {}
 
 
@@ -143,6 +150,12 @@ def of_candidates(spec: Spec, kiln_device: str, count: int) -> Row:
     return {"schedules": [default, *filter(None, chain.from_iterable(zip_longest(*changes)))][:count]}
 
 
-def warm_kiln(spec: Spec, kiln_device: str, schedule: Any) -> Row:
-    kiln.compile(spec, kiln_device, schedule)
+def warm_kiln(spec: Spec, kiln_device: str, schedule: Any = None, lock: str = "") -> Row:
+    kiln.compile(spec, kiln_device, schedule, lock)
+    return {}
+
+
+def release_memory() -> Row:
+    subject_from_json.cache_clear()
+    torch.cuda.empty_cache()
     return {}

@@ -5,6 +5,8 @@ import json
 import os
 import sys
 import tempfile
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,7 @@ from cold import move_caches
 from problems import spec_of
 from report import Row
 from timers import Rates
-from workers import Worker, in_parallel
+from workers import Worker, in_parallel, turn
 
 RESULTS_VERSION = 1
 PEER_FIELDS = ("pytorch", "inductor", "peer_error")
@@ -32,7 +34,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--device", choices=["cuda", "cpu"], help="on a CPU the cases are cut to an eighth")
     add("--opencl", nargs="?", const="opencl", metavar="DEVICE", help="run kiln through OpenCL")
     add("--peers", default="now", metavar="now|none|FILE", help="time the peers, omit them, or read earlier results")
-    add("--warm", action="store_true", help="first let torch.compile compile and tune, on all cores")
+    add("--parallel", action="store_true", help="for a GPU: compile cases on all cores, and time them in turns")
     add("--candidates", type=int, default=0, metavar="N", help="also check and time each case's first N schedules")
     add("--schedule", type=json.loads, metavar="JSON", help="knobs to fix, such as '{\"vector_width\": 4}'")
     add("--lock", type=Path, metavar="FILE", help="also time the tuned schedules in this file")
@@ -73,8 +75,9 @@ def isolate(scratch: Path) -> None:
 
 
 class Session:
-    def __init__(self, options: argparse.Namespace, worker: Worker) -> None:
+    def __init__(self, options: argparse.Namespace, worker: Worker, scratch: Path) -> None:
         self.options = options
+        self.turns = scratch / "turns"
         self.worker = worker
         self.cases = select_cases(options)
         self.peers = earlier_peers(options.peers)
@@ -88,25 +91,21 @@ class Session:
         for name, tuning in zip(self.specs, tunings, strict=True):
             print(f"{name:22} {tuning.summary}", flush=True)
 
-    def warm_inductor(self, scratch: Path) -> None:
-        calls = [(case, self.options.device, scratch / "turns") for case in self.cases]
-        in_parallel(measurements.warm_inductor, calls, self.options.timeout)
-
     def compile_candidates(self) -> None:
         device, count = self.options.kiln_device, self.options.candidates
         for name, spec in self.specs.items():
             self.schedules[name] = self.worker(measurements.of_candidates, spec, device, count).get("schedules", [])
         # The defaults are left out, so that their compile times are cold.
         calls = [(spec, device, schedule) for name, spec in self.specs.items() for schedule in self.schedules[name][1:]]
-        in_parallel(measurements.warm_kiln, calls, self.options.timeout)
+        list(in_parallel(lambda worker, call: worker(measurements.warm_kiln, *call), calls, self.options.timeout))
 
-    def measure(self, case: Case, rates: Rates) -> Row:
+    def measure(self, worker: Worker, case: Case, rates: Rates) -> Row:
         name, place = case["name"], (case, self.options.device)
         kiln_call = (measurements.of_kiln, *place, self.specs[name], self.options.kiln_device)
-        floor = self.worker(measurements.of_floor, *place, rates)
+        floor = worker(measurements.of_floor, *place, rates)
         measure_peers = measurements.of_peers if self.options.peers == "now" else measurements.of_eager_error
-        peers = self.peers.get(name) or self.worker(measure_peers, *place)
-        default = self.worker(*kiln_call)
+        peers = self.peers.get(name) or worker(measure_peers, *place)
+        default = worker(*kiln_call)
 
         row = {key: case[key] for key in ("name", "family", "dtype")} | floor | peers | default
         row.pop("failure", None)
@@ -114,19 +113,34 @@ class Session:
         row["failures"] = [f"{part}: {fields['failure']}" for part, fields in parts.items() if "failure" in fields]
         row["accurate"] = report.is_accurate(default, row)
         row["speedup"] = report.speedup(row, report.counted_time(row))
-        if self.options.warm:
-            row.pop("inductor_compile_ms", None)
 
         def judged(found: Row) -> Row:
             kept = {key: value for key, value in found.items() if key != "compile_ms"}
             return kept | {"accurate": report.is_accurate(found, row)}
 
         for index, schedule in enumerate(self.schedules.get(name, [])):
-            found = self.worker(*kiln_call, schedule) if index else default
+            found = worker(*kiln_call, schedule) if index else default
             row.setdefault("candidates", []).append({"schedule": schedule, **judged(found)})
         if self.options.lock:
-            row["tuned"] = judged(self.worker(*kiln_call, None, str(self.options.lock)))
+            row["tuned"] = judged(worker(*kiln_call, None, str(self.options.lock)))
         return row
+
+    def measure_in_turn(self, worker: Worker, case: Case, rates: Rates) -> Row:
+        """First compiles all that the case needs, while other cases are timed."""
+        options = self.options
+        if options.peers == "now":
+            worker(measurements.warm_inductor, case, options.device, self.turns)
+        for lock in {"", str(options.lock or "")}:
+            worker(measurements.warm_kiln, self.specs[case["name"]], options.kiln_device, None, lock)
+        with turn(self.turns):
+            row = self.measure(worker, case, rates)
+            worker(measurements.release_memory)
+        return {key: value for key, value in row.items() if not key.endswith("compile_ms")}
+
+    def rows(self, rates: Rates) -> Iterator[Row]:
+        if self.options.parallel:
+            return in_parallel(partial(self.measure_in_turn, rates=rates), self.cases, self.options.timeout)
+        return (self.measure(self.worker, case, rates) for case in self.cases)
 
     def run(self) -> bool:
         machine = self.worker(measurements.of_device, self.options.device)
@@ -142,9 +156,9 @@ class Session:
         print(caption, report.HEADING, sep="\n", flush=True)
 
         rows: list[Row] = []
-        for case in self.cases:
-            rows.append(self.measure(case, rates))
-            print(report.case_text(rows[-1]), flush=True)
+        for row in self.rows(rates):
+            rows.append(row)
+            print(report.case_text(row), flush=True)
             if self.options.json:
                 whole = results | {"families": report.summarize(rows), "cases": rows}
                 self.options.json.write_text(json.dumps(whole, indent=1))
@@ -157,13 +171,11 @@ def main() -> int:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, Worker(options.timeout) as worker:
         if options.tune:
             options.lock = options.lock or Path(scratch, "kiln.lock.json")
-        session = Session(options, worker)
+        session = Session(options, worker, Path(scratch))
         if options.tune:
             isolate(Path(scratch, "tuning"))  # so that the compile times stay cold
             session.tune()
         isolate(Path(scratch))
-        if options.warm:
-            session.warm_inductor(Path(scratch))
         if options.candidates:
             session.compile_candidates()
         return 0 if session.run() else 1

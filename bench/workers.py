@@ -1,15 +1,20 @@
 """Processes for work that may crash, hang or spoil a CUDA context, so that one case cannot cost the others."""
 
+import fcntl
 import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import ExitStack, suppress
-from typing import Any, Self
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, Self, TypeVar
 
 import kiln
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(["torch"])  # so that a new process is ready at once
@@ -58,8 +63,16 @@ def report_failure(function: Callable[..., dict[str, Any]], *arguments: Any) -> 
         raise RuntimeError(str(error)) from None
 
 
-def in_parallel(function: Callable[..., dict[str, Any]], calls: Iterable[tuple[Any, ...]], timeout: float) -> None:
-    """Makes the calls, for their effect on caches, in one process for each core."""
+@contextmanager
+def turn(file: Path) -> Iterator[None]:
+    """Keeps every other thread and process that names this file waiting."""
+    with file.open("w") as opened:
+        fcntl.flock(opened, fcntl.LOCK_EX)
+        yield
+
+
+def in_parallel(work: Callable[[Worker, Item], Result], items: Iterable[Item], timeout: float) -> Iterator[Result]:
+    """Does the work with one worker for each core, and gives the results in order."""
     own = threading.local()
     with ExitStack() as workers:
 
@@ -67,4 +80,4 @@ def in_parallel(function: Callable[..., dict[str, Any]], calls: Iterable[tuple[A
             own.worker = workers.enter_context(Worker(timeout))
 
         with ThreadPoolExecutor(len(os.sched_getaffinity(0)), initializer=start) as threads:
-            list(threads.map(lambda arguments: own.worker(function, *arguments), calls))
+            yield from threads.map(lambda item: work(own.worker, item), items)

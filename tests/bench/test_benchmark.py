@@ -47,6 +47,13 @@ def test_tuned_schedules_are_timed_beside_the_defaults(tmp_path):
     assert row["tuned"]["accurate"]
 
 
+def test_cases_that_are_compiled_in_parallel_keep_their_order(tmp_path):
+    cases = [BAND | {"name": name, "lower": lower} for lower, name in enumerate("abc")]
+    run, rows = run_benchmark(tmp_path, cases, "--peers", "none", "--parallel")
+    assert run.returncode == 0, run.stderr
+    assert [row["name"] for row in rows if row["accurate"] and "compile_ms" not in row] == ["a", "b", "c"]
+
+
 def test_a_case_is_timed_through_every_interface(tmp_path):
     affine = {"across_channels": False, "variance": True, "affine": True, "slope": 1}
     (tmp_path / "cases.json").write_text(
