@@ -139,7 +139,7 @@ bool Prelude::has(std::string_view name, kir::Type type) const { return find(nam
 std::string Prelude::use(std::string_view name, kir::Type type, kir::Space space) {
   const std::optional<std::string> text = find(name, type);
   if (!text) internal_error(fmt::format("{} has no spelling for {}", name, type_name(type)));
-  return text->find("$self") == std::string::npos ? *text : define(name, type, *text, space);
+  return text->contains("$self") ? define(name, type, *text, space) : *text;
 }
 
 std::string Prelude::define(std::string_view name, kir::Type type, std::string_view text, kir::Space space) {

@@ -36,11 +36,11 @@ std::size_t next_serial() {
 std::strong_ordering compare(const Index& a, const Index& b) {
   const auto by_term = [](const Term& x, const Term& y) {
     const std::strong_ordering order = x.atom <=> y.atom;
-    return order != 0 ? order : x.coefficient <=> y.coefficient;
+    return std::is_neq(order) ? order : x.coefficient <=> y.coefficient;
   };
   const std::strong_ordering order = std::lexicographical_compare_three_way(
       a.terms().begin(), a.terms().end(), b.terms().begin(), b.terms().end(), by_term);
-  return order != 0 ? order : a.constant() <=> b.constant();
+  return std::is_neq(order) ? order : a.constant() <=> b.constant();
 }
 
 Interval atom_range(Kind kind, Interval a, Interval b) {
@@ -115,7 +115,7 @@ bool never_above(const Index& a, const Index& b) {
 Index extremum(Kind kind, const Index& a, const Index& b) {
   if (never_above(a, b)) return kind == Kind::minimum ? a : b;
   if (never_above(b, a)) return kind == Kind::minimum ? b : a;
-  return compare(a, b) > 0 ? make_atom(kind, a, b) : make_atom(kind, b, a);
+  return std::is_gt(compare(a, b)) ? make_atom(kind, a, b) : make_atom(kind, b, a);
 }
 
 /// An atom of the same kind over other operands.
@@ -192,7 +192,7 @@ bool Atom::uses(const Variable& variable) const {
   return std::find(data_->variables.begin(), data_->variables.end(), variable) != data_->variables.end();
 }
 
-bool Atom::operator==(const Atom& other) const { return hash() == other.hash() && (*this <=> other) == 0; }
+bool Atom::operator==(const Atom& other) const { return hash() == other.hash() && std::is_eq(*this <=> other); }
 
 // The order never looks at a hash, so that the text of a kernel does not depend on what was compiled before it.
 std::strong_ordering Atom::operator<=>(const Atom& other) const {
@@ -200,7 +200,7 @@ std::strong_ordering Atom::operator<=>(const Atom& other) const {
   if (kind() != other.kind()) return kind() <=> other.kind();
   if (kind() == Kind::variable || kind() == Kind::uniform) return variable() <=> other.variable();
   const std::strong_ordering order = compare(left(), other.left());
-  return order != 0 ? order : compare(right(), other.right());
+  return std::is_neq(order) ? order : compare(right(), other.right());
 }
 
 Index make_atom(Kind kind, const Index& left, const Index& right) {

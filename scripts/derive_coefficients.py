@@ -93,7 +93,9 @@ def approximations(dtype: str) -> list[Approximation]:
         "log1p", lambda f: (mp.log1p(f) - f) / f**2, lambda f: abs(f**2 / mp.log1p(f)), (-0.293, 0.4143), 0.6
     )
     # Roughly, erfc(x) = exp2(P(x))^2. P goes on falling past the limit.
-    rough_erfc = Approximation("rough_erfc", lambda x: mp.log(mp.erfc(x), 4), lambda _: 2 * mp.ln2, (0, erfc_limit), 1024)
+    rough_erfc = Approximation(
+        "rough_erfc", lambda x: mp.log(mp.erfc(x), 4), lambda _: 2 * mp.ln2, (0, erfc_limit), 1024
+    )
     return [*both, log1p, rough_erfc] if single else both
 
 
