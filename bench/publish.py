@@ -1,4 +1,4 @@
-"""Turns results of `run.py --tune` or `--candidates` into the chart and the tables of docs/benchmarks.md."""
+"""Turns results of `run.py` into the chart and the tables of docs/benchmarks.md."""
 
 import argparse
 import json
@@ -8,6 +8,8 @@ from statistics import geometric_mean
 from matplotlib.figure import Figure
 
 from report import Row, best_candidate, speedup
+
+TIMES = {"Floor": "floor", "PyTorch": "pytorch", "torch.compile": "inductor", "kiln": "kiln"}
 
 
 def best_time(row: Row) -> float:
@@ -23,30 +25,37 @@ def mean_speedups(rows: list[Row]) -> tuple[float, float]:
     return geometric_mean(row["speedup"] for row in rows), geometric_mean(map(best_speedup, rows))
 
 
-def best_label(rows: list[Row]) -> str:
-    return "Tuned" if "tuned" in rows[0] else "Best tried"
+def tried(rows: list[Row]) -> list[str]:
+    """The heading of the column for other schedules than the default, if any were timed."""
+    return ["Tuned"] if "tuned" in rows[0] else ["Best tried"] if "candidates" in rows[0] else []
 
 
 def by_family(rows: list[Row]) -> dict[str, list[Row]]:
     return {name: [row for row in rows if row["family"] == name] for name in dict.fromkeys(r["family"] for r in rows)}
 
 
+def table(headings: list[str], rows: list[dict[str, str]]) -> str:
+    lines = [headings, ["---"] + ["---:"] * (len(headings) - 1), *([row[key] for key in headings] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
 def family_table(rows: list[Row]) -> str:
-    lines = [f"| Family | Cases | Default schedules | {best_label(rows)} |", "| --- | ---: | ---: | ---: |"]
-    for name, members in (by_family(rows) | {"**all**": rows}).items():
-        default, best = mean_speedups(members)
-        lines.append(f"| {name} | {len(members)} | {default:.2f} | {best:.2f} |")
-    return "\n".join(lines)
+    def cells(name: str, members: list[Row]) -> dict[str, str]:
+        default, best = (f"{mean:.2f}" for mean in mean_speedups(members))
+        return {"Family": name, "Cases": str(len(members)), "Default schedules": default} | dict.fromkeys(other, best)
+
+    other, families = tried(rows), by_family(rows) | {"**all**": rows}
+    return table(["Family", "Cases", "Default schedules", *other], [cells(*family) for family in families.items()])
 
 
 def case_table(rows: list[Row]) -> str:
-    lines = [f"| Case | Floor | PyTorch | torch.compile | kiln | {best_label(rows)} | Best peer ÷ kiln | Compile, ms |"]
-    lines.append("| --- |" + " ---: |" * 7)
-    for row in rows:
-        times = (row["floor"], row["pytorch"], row["inductor"], row["kiln"], best_time(row))
-        cells = [row["name"], *(f"{time:.1f}" for time in times), f"{row['speedup']:.2f}", f"{row['compile_ms']:.0f}"]
-        lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines)
+    def cells(row: Row) -> dict[str, str]:
+        times = {heading: row[key] for heading, key in TIMES.items()} | dict.fromkeys(tried(rows), best_time(row))
+        found = {"Case": row["name"]} | {heading: f"{time:.1f}" for heading, time in times.items()}
+        found["Best peer ÷ kiln"] = f"{row['speedup']:.2f}"
+        return found | ({"Compile, ms": f"{row['compile_ms']:.0f}"} if "compile_ms" in row else {})
+
+    return table(list(cells(rows[0])), [cells(row) for row in rows])
 
 
 def draw(rows: list[Row], device: str, path: Path) -> None:
