@@ -10,7 +10,9 @@ set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/kiln)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 file(RELATIVE_PATH lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 set_target_properties(kiln kiln_runtime_library PROPERTIES INSTALL_RPATH $ORIGIN/bundled)
-set_target_properties(kiln_cli PROPERTIES INSTALL_RPATH "$ORIGIN/${bin_to_lib};$ORIGIN/${bin_to_lib}/bundled")
+set_target_properties(kiln_cli PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/${bin_to_lib};$ORIGIN/${bin_to_lib}/bundled")
+# A path that installing has to rewrite is padded with empty entries, which make the loader search the current folder.
+set_target_properties(kiln kiln_runtime_library kiln_cli kiln_worker PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
 
 install(TARGETS kiln kiln_runtime_library EXPORT kiln RUNTIME_DEPENDENCY_SET bundled
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})

@@ -5,7 +5,8 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp *.h)
 nanobind_add_module(kiln_python NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
-set_target_properties(kiln_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY kiln INSTALL_RPATH $ORIGIN)
+set_target_properties(kiln_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY kiln
+                                             INSTALL_RPATH "$ORIGIN;$ORIGIN/../.." BUILD_WITH_INSTALL_RPATH ON)
 target_include_directories(kiln_python PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(kiln_python PRIVATE kiln)
 add_dependencies(kiln_python kiln_worker)

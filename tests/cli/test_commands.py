@@ -16,6 +16,12 @@ def test_flags_set_parameters(command, tmp_path):
     assert np.load(tmp_path / "y.npy").tolist() == [[[0, -10, -102, -20, -203, -30, -300]]]
 
 
+def test_no_library_is_loaded_from_the_current_folder(command, tmp_path):
+    for name in ("libstdc++.so.6", "libtbb.so.12"):
+        (tmp_path / name).write_text("no library")
+    assert "cpu" in command("devices").stdout
+
+
 @pytest.mark.parametrize(
     ("flags", "mark"),
     [
