@@ -1,4 +1,7 @@
 #include <fmt/format.h>
+#if __has_feature(address_sanitizer)
+#include <sanitizer/lsan_interface.h>
+#endif
 
 #include <thread>
 
@@ -302,6 +305,9 @@ TEST_CASE("code that LLVM cannot compile is an error, after which it compiles ot
   const auto compile = [](const std::string& statement) {
     return codegen::compile("__kernel void test(__global int* p) { " + statement + " }", ptx_target("sm_80"));
   };
+#if __has_feature(address_sanitizer)
+  const __lsan::ScopedDisabler unwatched;  // LLVM has no code to free its message when an exception passes.
+#endif
   const std::string good = compile("*p = 1;");
   CHECK_THROWS_WITH_AS(compile("*p = __builtin_sinf(*p);"), doctest::Contains("LLVM: Cannot select"), Error);
   CHECK_THROWS_WITH_AS(compile(R"(__asm__ volatile("" :: "n"(*p));)"), doctest::Contains("LLVM: "), Error);
