@@ -115,22 +115,22 @@ Expr make_node(NodeKind kind, DType type) {
   const Label label = label_of(kind);
   std::size_t hash = mix_hash(mix_hash(kind.index(), static_cast<std::size_t>(type)), label.tag);
   std::vector<Variable> free;
-  const auto add_free = [&](const std::vector<Variable>& more) { free.append_range(more); };
   int depth = 1;
   for (const Index& index : label.indices) {
     hash = mix_hash(hash, index.hash());
-    add_free(index.variables());
+    free.append_range(index.variables());
   }
   for (const Expr& child : children_of(kind)) {
     hash = mix_hash(hash, child.hash());
-    add_free(child.free_variables());
+    free.append_range(child.free_variables());
     depth = std::max(depth, child.node().depth + 1);
   }
   for (const Variable& variable : label.bound) {
     hash = mix_hash(hash, variable.hash());
     std::erase(free, variable);
   }
-  if (const auto* node = std::get_if<Bind>(&kind)) add_free(node->value.free_variables());  // It is outside the scope.
+  if (const auto* node = std::get_if<Bind>(&kind))
+    free.append_range(node->value.free_variables());  // It is outside the scope.
   if (depth > kMaxDepth) {
     refuse("an expression chains more than {} operations; split it into several statements", kMaxDepth);
   }

@@ -138,7 +138,7 @@ std::vector<ir::Condition> Anchor::guards_of(const Touch& input) const {
   std::vector<ir::Condition> guards = templates::guards_of(input.access(), roots);
   // A guard inside a reduction or a binding may use its variables.
   const auto is_placed = [&](const Variable& one) {
-    return std::ranges::count(kept, one) + std::ranges::contains(reduced, one);
+    return std::ranges::contains(kept, one) || std::ranges::contains(reduced, one);
   };
   std::erase_if(guards,
                 [&](const ir::Condition& guard) { return !std::ranges::all_of(guard.index().variables(), is_placed); });

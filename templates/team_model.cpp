@@ -27,6 +27,7 @@ TeamModel::TeamModel(const Target& target, const Anchor& anchor, const Cells& ce
       work_((4 + 6 * cells.accesses()) * cells.padding()),
       // A compiler keeps the inputs instead, if they are fewer.
       held_(std::max(std::min(anchor.shared_values(), static_cast<int>(row_inputs(anchor).size())), 1)) {
+  if (anchor.spreads()) return;  // Only `crowding` needs the rest.
   for (const Touch& touch : anchor.survey.touches()) {
     const double share = touch.is_store ? 1 : cells.distinct_share(touch);
     if (share < 1) shared_bytes_ += share * size_of(touch.type->dtype);

@@ -31,10 +31,10 @@ void refuse_foreign_type(const Span& name) {
   constexpr std::string_view kKinds[] = {"f", "fp", "float", "bf", "bfloat", "i", "int", "u", "uint"};
   constexpr std::string_view kWidths[] = {"4", "8", "16", "32", "64", "128"};
   if (find_dtype(name.text())) return;
-  const auto is_in = [](const auto& list, std::string_view text) { return std::ranges::contains(list, text); };
   const std::string text = lowercase(name.text());
   const std::size_t digits = text.find_last_not_of("0123456789") + 1;
-  if (is_in(kWords, text) || (is_in(kKinds, text.substr(0, digits)) && is_in(kWidths, text.substr(digits)))) {
+  if (std::ranges::contains(kWords, text) ||
+      (std::ranges::contains(kKinds, text.substr(0, digits)) && std::ranges::contains(kWidths, text.substr(digits)))) {
     fail(name, "{} is not a type; the types are {}\nfor any type, write a name such as T", name.text(),
          fmt::join(kDTypeNames, ", "));
   }

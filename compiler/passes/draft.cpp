@@ -17,12 +17,8 @@ constexpr int kMaxMembers = 16;
 constexpr double kMaxNestedTerms = 4;
 constexpr int64_t kMaxStoredElements = int64_t{1} << 29;
 
-bool contains(const Variables& variables, const Variable& variable) {
-  return std::ranges::contains(variables, variable);
-}
-
 Variables without(Variables variables, const Variables& unwanted) {
-  std::erase_if(variables, [&](const Variable& each) { return contains(unwanted, each); });
+  std::erase_if(variables, [&](const Variable& each) { return std::ranges::contains(unwanted, each); });
   return variables;
 }
 
@@ -161,7 +157,7 @@ bool Draft::split_for(const std::vector<Expr>& reads) {
         if (atom.kind() != Atom::Kind::quotient && atom.kind() != Atom::Kind::remainder) continue;
         const std::optional<Variable> variable = atom.left().as_variable();
         const int64_t divisor = atom.right().constant();
-        if (!variable || !contains(splittable, *variable) || variable->size() % divisor != 0) continue;
+        if (!variable || !std::ranges::contains(splittable, *variable) || variable->size() % divisor != 0) continue;
         split(*variable, divisor);
         return true;
       }
